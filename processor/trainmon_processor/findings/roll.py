@@ -41,8 +41,9 @@ class _Entry:
 
     def quiet(self, clocks: Clocks) -> float:
         """For how many nanoseconds it could have been heard, and was not."""
-        sources = clocks if self.source is None else (self.source,)
-        return min((clocks[s] - self.marks.get(s, 0) for s in sources), default=0) * SECOND
+        if (own := self.source) is not None:
+            return (clocks[own] - self.marks.get(own, 0)) * SECOND
+        return min((clocks[s] - self.marks.get(s, 0) for s in clocks), default=0) * SECOND
 
 
 class Roll:
@@ -138,6 +139,8 @@ class Roll:
         for host, clock in self.wrong_clocks.items():
             if host in self._awaited and not clock.own[0] <= self.now < clock.own[1]:
                 del quiet[self._awaited[host]]  # Its recording has yet to begin, or has ended.
+        if quiet and max(quiet.values()) < limit and not is_final:
+            return  # No node is allowed less than the limit.
         live = [entry for entry in quiet if not entry.node.is_silent]
         on_time = (entry.node for entry in live if entry.node.host not in self.wrong_clocks)
         newest = max((node.last_heard for node in on_time), default=0)

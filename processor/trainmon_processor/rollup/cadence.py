@@ -12,13 +12,12 @@ the pod ends before the next is due.
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from operator import itemgetter
 
 import msgspec
 
 from trainmon_agent.times import LAST_INSTANT, SECOND
 from trainmon_processor.model.assignments import Assignment, Span
-from trainmon_processor.rollup.samples import DeviceKey, Samples, Schema
+from trainmon_processor.rollup.samples import DeviceKey, Samples, Schema, picker
 
 LONGEST_INTERVAL = 330 * SECOND  # five minutes, with jitter
 _SPACINGS = 5
@@ -94,19 +93,16 @@ class _Grouping:
         self._schema = schema
         held = {n: places[schema.lines[n].device] for n in schema.held} if schema else {}
         lines = {place: line for line, place in held.items()}
-        self._leaders = [lines[place] for place in sorted(lines)]
-        # The two zeros make these give tuples, however few the lines.
-        self._own = itemgetter(0, 0, *held)
-        self._of_leaders = itemgetter(0, 0, *[lines[place] for place in held.values()])
+        self._leaders = picker(*[lines[place] for place in sorted(lines)])
+        self._own = picker(*held)
+        self._of_leaders = picker(*[lines[place] for place in held.values()])
 
-    def times_in(self, ticks: Sequence[Samples]) -> list[int] | None:
+    def times_in(self, ticks: Sequence[Samples]) -> Sequence[int] | None:
         """Each group's time, if the same devices were read together once more."""
         if len(ticks) != 1 or ticks[0].schema is not self._schema:
             return None
-        times = ticks[0].times
-        if self._own(times) != self._of_leaders(times):
-            return None
-        return [times[line] for line in self._leaders]
+        times = ticks[0].times.tolist()
+        return self._leaders(times)[2:] if self._own(times) == self._of_leaders(times) else None
 
 
 class Cadence:
@@ -124,10 +120,14 @@ class Cadence:
         """`current` is the coverage of the devices with a sample in that window."""
         self._grouping = grouping or _Grouping({})
         self._coverages = [*current, *silent]
-        self.lengths = self._grouping.places, [coverage.length for coverage in current]
-        earliest, latest = LAST_INSTANT, 0
+        earliest, latest, lengths = LAST_INSTANT, 0, []
         for coverage in current:
-            earliest, latest = min(earliest, _earliest(coverage)), max(latest, coverage.due)
+            lengths.append(coverage.length)
+            if (since := _earliest(coverage)) < earliest:
+                earliest = since
+            if coverage.due > latest:
+                latest = coverage.due
+        self.lengths = self._grouping.places, lengths
         self.span = earliest, latest  # no assignment outside it bears on the totals
 
     def depends_on(self, moment: int) -> bool:

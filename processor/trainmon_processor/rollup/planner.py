@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from operator import attrgetter, itemgetter, lt
+from operator import attrgetter
 
 from trainmon_agent.times import SECOND
 from trainmon_processor.model.assignments import Assignment, Assignments, HostKey, Span
@@ -11,7 +11,7 @@ from trainmon_processor.rollup.bindings import fixed_numbers
 from trainmon_processor.rollup.cadence import Cadence
 from trainmon_processor.rollup.join import Join
 from trainmon_processor.rollup.plan import Plan
-from trainmon_processor.rollup.samples import Samples
+from trainmon_processor.rollup.samples import Samples, shared
 from trainmon_processor.rollup.series_index import LONGEST_PAIR, SeriesIndex, are_in_order
 
 # For this long after a pod ends, a process on its GPU is still attributed to it.
@@ -26,8 +26,8 @@ class Planner:
         self._host = host
         self._plan: Plan | None = None
         self._made_for: object = None
-        self._earlier = self._later = itemgetter(0, 0)
-        self._outcomes = b""
+        self._compared: Sequence[tuple[int, int]] = ()  # pairs of places among the times
+        self._outcomes: list[bool] = []
         self._numbers: object = None
 
     @property
@@ -52,7 +52,7 @@ class Planner:
         if (
             self._plan
             and situation == self._made_for
-            and bytes(map(lt, self._earlier(times), self._later(times))) == self._outcomes
+            and self._compare(times) == self._outcomes
             and (self._numbers is None or self._numbers == fixed_numbers(ticks))
         ):
             return self._plan, ticks, times
@@ -66,11 +66,13 @@ class Planner:
         self._plan, self._made_for = plan, None
         if times and positions is not None and not series_index.has_repeats:
             self._made_for = situation
-            earlier, later = zip((0, 0), (0, 0), *series_index.compared, strict=True)
-            self._earlier, self._later = itemgetter(*earlier), itemgetter(*later)
-            self._outcomes = bytes(map(lt, self._earlier(times), self._later(times)))
+            self._compared = shared(tuple(series_index.compared))
+            self._outcomes = self._compare(times)
             self._numbers = join.knowledge.numbers_used
         return plan, series_index.ticks, _times(series_index.ticks)
+
+    def _compare(self, times: "array[int]") -> list[bool]:
+        return [times[first] < times[second] for first, second in self._compared]
 
 
 def _times(ticks: Sequence[Samples]) -> "array[int]":

@@ -1,7 +1,7 @@
 """Prints columns of numbers as line protocol, with no Python call for any one of them.
 
-Many lines are encoded as one JSON list of ready-made texts and numbers, whose commas are then
-deleted. The lines' own commas are hidden meanwhile.
+Many lines are encoded at once, as JSON Lines of ready-made texts and numbers. The newline after
+each of those is then overwritten with a character that was held back from the text beside it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,8 @@ from numpy.typing import NDArray
 
 from trainmon_processor.model.catalogue import INSTANT, Metric
 
-_HIDDEN = b"\0"  # Line protocol as we write it has no control codes.
-_SHOW_COMMAS = bytes.maketrans(_HIDDEN, b",")
+_encode_lines = json.Encoder().encode_lines
 _CELLS_AT_ONCE = 8192  # few enough for the CPU's cache
-
-
-def hide_commas(text: str) -> bytes:
-    return text.encode().replace(b",", _HIDDEN)
 
 
 def stored(metric: Metric, column: NDArray[Any], times: NDArray[Any]) -> NDArray[Any]:
@@ -31,24 +26,30 @@ def stored(metric: Metric, column: NDArray[Any], times: NDArray[Any]) -> NDArray
 
 
 def print_lines(
-    heads: Sequence[bytes], metrics: Sequence[Metric], cells: NDArray[Any], times: NDArray[Any]
-) -> Iterator[tuple[bytes, list[int]]]:
+    heads: Sequence[Raw], metrics: Sequence[Metric], cells: NDArray[Any], times: NDArray[Any]
+) -> Iterator[tuple[bytearray, NDArray[Any]]]:
     """Blocks of lines, each with its lines' times.
 
-    `cells` has a row for each metric, and a column for each line. The `heads` have hidden commas.
+    `cells` has a row for each metric, and a column for each line. No head may have a newline.
     """
     texts, columns = _texts_and_columns(metrics, cells, times)
-    # A line is its head, and then texts and numbers in turn.
-    line: list[object] = [None] * (2 * len(texts))
-    line[1::2] = [Raw(hide_commas(text)) for text in texts]
+    # A line is its head, and then texts and numbers in turn. None stands for what varies.
+    line: list[object] = []
+    held_back = ""
+    for text in texts:
+        line += [None, Raw(text[1:-1])] if len(text) > 1 else [None]
+        held_back += text[0] + text[1:][-1:]
+    places = [place for place, item in enumerate(line) if item is None]
     step = _CELLS_AT_ONCE // len(line) + 1
     for first in range(0, len(heads), step):
         rows = slice(first, first + step)
-        items = line * len(heads[rows])
-        items[:: len(line)] = map(Raw, heads[rows])
-        for place, column in enumerate(columns, 1):
-            items[2 * place :: len(line)] = column[rows].tolist()
-        yield json.encode(items).translate(_SHOW_COMMAS, b",")[1:-1], times[rows].tolist()
+        items = line * (count := len(heads[rows]))
+        items[:: len(line)] = heads[rows]
+        for place, column in zip(places[1:], columns, strict=True):
+            items[place :: len(line)] = column[rows].tolist()
+        codes = np.frombuffer(block := bytearray(_encode_lines(items)), np.uint8)
+        codes[np.flatnonzero(codes == ord("\n"))] = memoryview(held_back.encode() * count)
+        yield block, times[rows]
 
 
 def _texts_and_columns(

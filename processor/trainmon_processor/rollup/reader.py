@@ -12,7 +12,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from io import BytesIO
-from itertools import islice, repeat
+from itertools import islice
 from typing import Annotated
 from weakref import WeakValueDictionary
 
@@ -54,6 +54,10 @@ _USUALLY_PLAIN = tuple(name for name in _OURS if not name.startswith(b"raw_job_"
 _TEXT = b'-0"'  # stands for a quoted text; with the sign, it cannot continue a number
 _NUMERALS = b"0123456789.-"
 _NON_NUMERIC = f'{string.ascii_lowercase}_="'.encode()  # without these, the fields are a JSON list
+# NumPy would convert a Python number anew at each call.
+_MINUS, _MINUS_TO_NINE, _EQUALS = (
+    np.array(code, np.uint8) for code in (ord("-"), ord("9") - ord("-"), ord("="))
+)
 _EXPONENT = re.compile(rb"=(-?[0-9]{1,20}(?:\.[0-9]{1,20})?e[-+][0-9]{2})(?=,|\Z)")
 _PLAIN_FIELD = re.compile(r'([a-z_]+)=(?:(")|(i?))')
 
@@ -107,13 +111,16 @@ class SampleReader:
             if len(pieces) % 2 == 0:
                 return None
             text, quoted = _TEXT.join(pieces[::2]), pieces[1::2]
-        # These two search with memchr, where `split` and `rsplit` go byte by byte.
-        lines = BytesIO(text.rstrip(b"\n")).readlines()
+        series, bodies, stamps = [], [], []
+        # These search with memchr, where `split` and `rsplit` go byte by byte.
+        for line in BytesIO(text.rstrip(b"\n")):
+            rest, _, stamp = line.rpartition(b" ")
+            own_series, _, own_body = rest.rpartition(b" ")
+            series.append(own_series)
+            bodies.append(own_body)
+            stamps.append(stamp)
+        body, instants = b",\n".join(bodies), b"".join(stamps)
         try:
-            rest, _, stamps = zip(*map(bytes.rpartition, lines, repeat(b" ")), strict=True)
-            series, _, bodies = zip(*map(bytes.rpartition, rest, repeat(b" ")), strict=True)
-            body = b",\n".join(bodies)
-            instants = b"".join(stamps)
             if not instants.replace(b"\n", b"").isdigit():
                 return None
             if not _numerals_are_values(body):
@@ -136,9 +143,9 @@ class SampleReader:
 def _numerals_are_values(body: bytes) -> bool:
     """Whether a run of numerals starts after each equals sign, and nowhere else."""
     codes = np.frombuffer(b",%b," % body, np.uint8)
-    is_numeral = codes - ord("-") <= ord("9") - ord("-")  # with "/", which JSON refuses
+    is_numeral = codes - _MINUS <= _MINUS_TO_NINE  # with "/", which JSON refuses
     starts: bytes = (is_numeral[1:] > is_numeral[:-1]).tobytes()
-    after_equals: bytes = (codes[:-1] == ord("=")).tobytes()
+    after_equals: bytes = (codes[:-1] == _EQUALS).tobytes()
     return starts == after_equals
 
 

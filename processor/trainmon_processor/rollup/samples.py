@@ -4,7 +4,8 @@ import struct
 import sys
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -56,6 +57,10 @@ def _interned(value: Shared) -> Shared:
     return value
 
 
+# Picks items as a tuple, however few. Similar hosts share one, which then stays in the CPU's cache.
+picker = lru_cache(maxsize=256)(partial(itemgetter, 0, 0))
+
+
 def shared(value: Shared) -> Shared:
     """Intern a value, so that similar hosts share one copy. Large ones are not kept."""
     return _interned(value) if sys.getsizeof(value) <= _MOST_SHARED_BYTES else value
@@ -84,7 +89,7 @@ class Schema:
 
 @lru_cache(maxsize=1024)
 def _packer(codes: str) -> struct.Struct:
-    return struct.Struct(f"={codes}")
+    return struct.Struct(codes)
 
 
 class Samples(msgspec.Struct, gc=False):
@@ -111,7 +116,7 @@ class Samples(msgspec.Struct, gc=False):
         position = 0
         for line, time in zip(self.schema.lines, self.times, strict=True):
             layout = line.layout
-            numbers = struct.unpack_from(f"={layout.codes}", self.numbers, position)
+            numbers = struct.unpack_from(layout.codes, self.numbers, position)
             position += 8 * len(numbers)
             fields = {name: numbers[place] for name, place in layout.places.items()}
             yield Point(layout.kind.name, line.tags, {**fields, **line.texts}, time)

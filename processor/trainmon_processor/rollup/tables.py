@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from trainmon_agent.wire.lineprotocol import Point, encode_fields, encode_line, encode_series
 from trainmon_processor.model.assignments import Assignment
 from trainmon_processor.model.catalogue import Metric
-from trainmon_processor.rollup.printing import hide_commas, print_lines, stored
+from trainmon_processor.rollup.printing import print_lines, stored
 
 Array = NDArray[Any]
+Block = tuple[bytes | bytearray, Array]  # encoded lines, and their times
 
 
 class Head(msgspec.Struct, gc=False):
@@ -23,7 +24,7 @@ class Head(msgspec.Struct, gc=False):
 
     tags: Mapping[str, str]
     texts: Mapping[str, str]
-    encoded: bytes  # the start of its line, for `print_lines`
+    encoded: msgspec.Raw  # the start of its line, for `print_lines`
     holder: Assignment | None = None
     left_by: Assignment | None = None  # a pod that has ended, and may have left a process on it
     has_stray_process: bool = False
@@ -31,7 +32,8 @@ class Head(msgspec.Struct, gc=False):
     @classmethod
     def of(cls, measurement: str, tags: Mapping[str, str], texts: Mapping[str, str]) -> "Head":
         fields = encode_fields(texts) + "," if texts else ""
-        return cls(tags, texts, hide_commas(f"{encode_series(measurement, tags)} {fields}"))
+        start = f"{encode_series(measurement, tags)} {fields}"
+        return cls(tags, texts, msgspec.Raw(start.encode()))
 
 
 class Rows(NamedTuple):
@@ -76,8 +78,7 @@ class Table:
                 points[row] = Point(self.measurement, head.tags, fields, time)
         return points
 
-    def printed(self) -> Iterator[tuple[bytes, list[int]]]:
-        """Blocks of encoded lines, each with its lines' times."""
+    def printed(self) -> Iterator[Block]:
         for rows, metrics, cells in self._blocks():
             heads = [head.encoded for head in self.heads[rows].tolist()]
             yield from print_lines(heads, metrics, cells, self.times[rows])
@@ -161,16 +162,17 @@ class Rollups(Sequence[Point]):
         if batch.tell():
             yield batch.getvalue()
 
-    def _printed(self) -> Iterator[tuple[bytes, list[int]]]:
+    def _printed(self) -> Iterator[Block]:
         for item in self._items:
             if isinstance(item, Table):
                 yield from item.printed()
             elif line := encode_line(item):
-                yield line.encode(), [item.time]
+                yield line.encode(), np.array([item.time])
 
 
-def _by_time(lines: bytes, times: Sequence[int]) -> Iterable[tuple[bytes, int]]:
+def _by_time(lines: bytes | bytearray, times: Array) -> Iterable[tuple[bytes | bytearray, int]]:
     """A block of lines in pieces that each have one time."""
-    if times.count(times[0]) == len(times):
-        return [(lines, times[0])]
-    return zip(BytesIO(lines), times, strict=True)
+    each = times.tolist()
+    if each.count(each[0]) == len(each):
+        return [(lines, each[0])]
+    return zip(BytesIO(lines), each, strict=True)

@@ -60,6 +60,7 @@ class Totals:
 
     def __init__(self, groups: int) -> None:
         self._terms = np.repeat(_NOTHING[:, :, None], groups, axis=2)
+        self._counted: tuple[Array, Array] = np.empty(0), np.empty(0)  # groups, and their sizes
 
     def add(self, name: str, groups: Array, values: Array, divisors: Array | None = None) -> None:
         unknown = np.isnan(values if divisors is None else values + divisors)
@@ -69,7 +70,12 @@ class Totals:
             divisors = None if divisors is None else divisors[known]
         terms = self._terms[_PLACES[name]]
         _COMBINE[name].at(terms[0], groups, values)
-        terms[1] += np.bincount(groups, divisors, len(terms[1]))
+        if divisors is not None:
+            terms[1] += np.bincount(groups, divisors, len(terms[1]))
+            return
+        if groups is not self._counted[0]:  # Most fields are known for the very same devices.
+            self._counted = groups, np.bincount(groups, minlength=len(terms[1]))
+        terms[1] += self._counted[1]
 
     def add_devices(self, kind: Measurement, groups: Array, values: Values) -> None:
         for name, term in _TERMS[kind.name]:

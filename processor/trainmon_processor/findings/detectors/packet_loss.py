@@ -60,7 +60,7 @@ def _judge(sums: Array, rule: Settings, rhythm: str) -> Symptom | None:
     percent = _drop_pct(*sums[4:])
     dropping, events = _is_dropping(drops, percent, rule), np.fmax(*losses)
     # The rate and the percentage are of one direction: the worse.
-    way = max((0, 1), key=lambda way: (dropping[way], np.nan_to_num(drops[way], nan=-1)))
+    way = max((0, 1), key=lambda way: (dropping[way], np.fmax(drops[way], -1)))
     if dropping[way]:
         trouble = f"it drops {number(drops[way])} a second"
         trouble += f" ({number(percent[way])} %)" if percent[way] >= 0 else ""
@@ -174,11 +174,22 @@ class PacketLoss(HostDetector[Settings]):
         lossy = (dropping | (losses >= rule.loss_events_per_sec)).any(axis=0)
         if not (self._hosts or lossy.any()):
             return
-        watched = {*self._hosts, *(head.tags["host"] for head in nics.heads[lossy])}
         # A window's ports are all of one host, so its first stands for the others.
-        _, firsts, window_of_row = np.unique(nics.windows, return_index=True, return_inverse=True)
-        is_watched = np.array([head.tags["host"] in watched for head in nics.heads[firsts]], bool)
-        rows = np.flatnonzero(is_watched[window_of_row])
+        firsts = np.flatnonzero(np.diff(nics.windows, prepend=-1))
+        watched = {host: {key[0] for key in ports} for host, ports in self._hosts.items()}
+        for head in nics.heads[lossy]:
+            watched.setdefault(head.tags["host"], set()).add(head.tags["device"])
+        heads = nics.heads.tolist()
+        rows = np.array(
+            [
+                row
+                for first, end in pairwise([*firsts.tolist(), len(heads)])
+                if (devices := watched.get(heads[first].tags["host"]))
+                for row in range(first, end)
+                if heads[row].tags["device"] in devices
+            ],
+            int,
+        )
         rows = rows[np.argsort(nics.times[rows], kind="stable")]
         terms = _terms(rates[..., rows])
         columns = (own.tolist() for own in (rows, nics.heads[rows], nics.times[rows], lossy[rows]))
