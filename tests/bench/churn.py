@@ -14,9 +14,10 @@ from tests.helpers import MIB, SECOND, at
 from trainmon_processor.config import Config
 from trainmon_processor.model.assignments import Assignment, Assignments
 from trainmon_processor.runners.worker import requests as ask
-from trainmon_processor.runners.worker.bundles import encode_bundles, encode_calls
+from trainmon_processor.runners.worker.bundles import encode_bundles
+from trainmon_processor.runners.worker.clock import Clock
+from trainmon_processor.runners.worker.intake import Counts
 from trainmon_processor.runners.worker.machine import Worker
-from trainmon_processor.runners.worker.partitions import Counts
 
 NODES, TASK_SECONDS = 12, 60  # each task has two nodes
 PODS_KEPT = 60  # by the watcher, after which the oldest expire
@@ -30,8 +31,9 @@ class Churn:
         topics = kafka.samples_topic, kafka.parts_topic
         self._samples, self._parts = (TopicPartition(topic, 0) for topic in topics)
         self._worker = Worker(Config(), self._clock(), Counts())
-        self._worker.assign(ask.Membership({self._samples: None, self._parts: None}, 1, False))
+        self._worker.assign({self._samples: None, self._parts: None}, 1, False)
         self._pods, self._assignments = deque(maxlen=PODS_KEPT), Assignments()
+        self._empty_store = SimpleNamespace(latest=lambda _: [], points=lambda _: [])
         self._bundles, self.tasks, self.task_points = [], 0, 0
 
     def run(self, seconds):
@@ -51,7 +53,7 @@ class Churn:
                     answer = self._answer(steps.send(answer))
 
     def _clock(self):
-        return ask.Clock(at(self._seconds), self._seconds)
+        return Clock(at(self._seconds), self._seconds)
 
     def _start_tasks(self):
         start = at(self._seconds)
@@ -74,12 +76,10 @@ class Churn:
 
     def _answer(self, request):
         match request:
-            case ask.ReadEntries():
-                return {}, {}
-            case ask.ReadFindings() | ask.ReadNodes():
-                return []
+            case ask.Read(query):
+                return query(self._empty_store)
             case ask.SendParts(parts, calls):
-                self._bundles += [*encode_bundles(parts), *encode_calls(calls)]
+                self._bundles += [record for _, record in encode_bundles(parts, calls)]
             case ask.Write(points):
                 self.task_points += sum(map(len, points.tables("task")))
                 return self._clock()

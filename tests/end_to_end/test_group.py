@@ -11,7 +11,7 @@ from trainmon_processor.runners.worker.group import Group
 def test_a_leader_that_is_busy_while_it_rejoins_for_new_partitions_still_gets_them(
     cluster, monkeypatch
 ):
-    monkeypatch.setattr(group_module, "STALLED_AFTER_SECONDS", 3600)  # that would rescue it
+    monkeypatch.setattr(group_module, "JOIN_SECONDS", 3600)  # It must not take that long.
     cluster.configure("kafka", session_timeout="30s")
     for topic in (cluster.topic, cluster.parts_topic):
         cluster.kafka.create_topic(topic, 2)

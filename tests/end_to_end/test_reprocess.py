@@ -148,7 +148,7 @@ def test_an_interrupted_run_says_so_and_the_next_finishes_it(cluster, start):
 
 @pytest.mark.parametrize(
     ("removed", "message"),
-    [(3, "the earliest --since is 2026-03-01T08:05:22Z"), (10, "rollups of n1 whose samples")],
+    [(3, "the earliest --since is 2026-03-01T08:05:24Z"), (10, "rollups of n1 whose samples")],
     ids=["some", "all"],
 )
 def test_a_range_that_retention_has_cut_into_is_refused(cluster, removed, message):

@@ -14,7 +14,7 @@ from tests.services.servers import InfluxDB, unique
 from trainmon_agent.wire.lineprotocol import Point
 from trainmon_processor.config import InfluxConfig
 from trainmon_processor.query.findings import findings_to_resume
-from trainmon_processor.runners.worker.partitions import Counts
+from trainmon_processor.runners.worker.intake import Counts
 from trainmon_processor.stores.base import StoreError, StoreUnavailable
 from trainmon_processor.stores.influx import InfluxStore
 from trainmon_processor.stores.influx_http import InfluxHttp
@@ -107,7 +107,7 @@ def test_the_dead_letter_of_a_type_conflict_holds_the_refused_points(influxdb):
     with store_at(influxdb, unique("db")) as store:
         store.write([Point("gpu", {}, {"odd": "text"}, T0)])
         counts.reject(store.write(points))
-    ((_, _, letters),) = counts.take_refused()
+    ((_, _, letters),) = counts.refused
     assert counts["rejected_points"] == 3
     refused = decode(b"\n".join(letter.text for letter in letters).decode())
     assert refused == [points[7], points[8], points[31]]

@@ -6,19 +6,9 @@ Its version is pinned for this reason. After an upgrade, run the end-to-end test
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from kafka import codec
 from kafka.record import default_records
-
-
-def keep_rejoining(consumer: Any) -> None:
-    """Make a consumer finish the rebalance that it has begun.
-
-    A leader that rejoins for new partitions forgets why once it has assigned them, and never
-    finishes if its poll has timed out meanwhile.
-    """
-    consumer._coordinator.request_rejoin()
 
 
 def set_gzip_decoder(decompress: Callable[[bytes], bytes]) -> None:

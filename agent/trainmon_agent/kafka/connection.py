@@ -74,11 +74,10 @@ def new_producer(connection: KafkaConnection, client_id: str, **options: object)
         client_id=client_id,
         allow_auto_create_topics=False,
         metrics_enabled=False,
-        max_block_ms=5000,
         request_timeout_ms=10_000,
         delivery_timeout_ms=DELIVERY_SECONDS * 1000,
         reconnect_backoff_max_ms=2000,
-        **{"compression_type": "gzip", **options},
+        **{"compression_type": "gzip", "max_block_ms": 5000, **options},
     )
 
 
@@ -101,7 +100,7 @@ def new_consumer(connection: KafkaConnection, **options: object) -> Any:
 
 
 def new_reader(connection: KafkaConnection) -> Any:
-    """A consumer for `read_up_to`, outside any group."""
+    """A consumer for reading a topic again, outside any group."""
     return new_consumer(connection, fetch_max_wait_ms=50, max_poll_records=2000)
 
 

@@ -1,8 +1,9 @@
 """Creates topics and reads their partitions, for the worker, the watcher and `status`."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.errors import (
@@ -13,7 +14,7 @@ from kafka.errors import (
 )
 
 from trainmon_agent.errors import TrainmonError
-from trainmon_agent.kafka.connection import REQUEST_MS, connect
+from trainmon_agent.kafka.connection import REQUEST_MS, connect, new_reader
 from trainmon_agent.kafka.settings import KafkaConfig
 
 log = logging.getLogger(__name__)
@@ -32,16 +33,37 @@ def partitions_of(consumer: Any, topic: str) -> list[TopicPartition]:
     return [TopicPartition(str(topic), number) for number in sorted(numbers)]
 
 
-def read_up_to(reader: Any, partition: TopicPartition, end: int) -> Iterator[list[Any]]:
-    """Batches of records, from the reader's position to the offset `end`. Raises KafkaError."""
-    while (position := reader.position(partition, REQUEST_MS) or 0) < end:
-        records = reader.poll(timeout_ms=REQUEST_MS).get(partition, [])
-        if wanted := [record for record in records if record.offset < end]:
-            yield wanted
-        if len(wanted) < len(records):
-            reader.seek(partition, end)
-        elif not records and reader.position(partition, REQUEST_MS) in (None, position):
-            raise KafkaTimeoutError(f"no answer when reading {partition.topic}")
+class TopicLog(NamedTuple):
+    """Reads a topic again by its records' times, outside any group. Raises KafkaError."""
+
+    config: KafkaConfig
+    topic: str
+
+    def records(self, since: int, ends: Mapping[TopicPartition, int] = {}) -> Iterator[bytes]:
+        """The values from that time on, up to these offsets or else each partition's end."""
+        with closing(new_reader(self.config)) as reader:
+            ends = ends or reader.end_offsets(partitions_of(reader, self.topic), REQUEST_MS)
+            for partition, first in _first_records(reader, ends, since).items():
+                reader.assign([partition])
+                reader.seek(partition, first.offset)
+                while (position := reader.position(partition, REQUEST_MS) or 0) < ends[partition]:
+                    records = reader.poll(timeout_ms=REQUEST_MS).get(partition, [])
+                    yield from (own.value or b"" for own in records if own.offset < ends[partition])
+                    if not records and reader.position(partition, REQUEST_MS) in (None, position):
+                        raise KafkaTimeoutError(f"no answer when reading {self.topic}")
+
+    def cut_at(self, since: int) -> int:
+        """The time up to which retention has removed records, if that is after `since`, or 0."""
+        with closing(new_reader(self.config)) as reader:
+            oldest = reader.beginning_offsets(partitions_of(reader, self.topic), REQUEST_MS)
+            found = _first_records(reader, oldest, since)
+        cut = [own.timestamp for p, own in found.items() if own.offset <= oldest[p] > 0]
+        return int(max(cut, default=0)) * MILLISECOND
+
+
+def _first_records(reader: Any, partitions: Iterable[Any], since: int) -> dict[Any, Any]:
+    times = dict.fromkeys(partitions, max(0, since) // MILLISECOND)
+    return {p: own for p, own in reader.offsets_for_times(times, REQUEST_MS).items() if own}
 
 
 def ensure_topics(config: KafkaConfig, layouts: Mapping[str, Mapping[str, object]]) -> None:

@@ -180,14 +180,14 @@ def process(arguments: Namespace) -> None:
             # As Ctrl-C does, so that it says what it leaves behind and removes its files.
             signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
             with progress_on_terminal() as progress:
-                reprocess(config, store, feed, *period, progress)
+                reprocess(config, store, feed, period, progress)
         else:
             stop = stop_on_signals()
             from trainmon_processor.runners.maintenance import following_maintenance
-            from trainmon_processor.runners.worker.driver import run_worker
+            from trainmon_processor.runners.worker.driver import Driver
 
-            with following_maintenance(arguments.config, config):
-                run_worker(config, store, feed, stop)
+            with following_maintenance(arguments.config, config), Driver(config, store) as driver:
+                driver.run(feed, stop)
 
 
 def status(arguments: Namespace) -> int:

@@ -37,8 +37,8 @@ class Ordering:
     def __init__(self) -> None:
         self._tasks: dict[TaskKey, _Task] = {}
 
-    def __contains__(self, task: TaskKey) -> bool:
-        return task in self._tasks
+    def is_quiet(self, task: TaskKey) -> bool:
+        return task not in self._tasks
 
     def add(self, windows: Iterable[TaskWindow], now: float) -> Iterator[TaskWindow]:
         """Take in windows, and yield those that no longer wait for any host."""

@@ -17,9 +17,9 @@ from trainmon_processor.model.catalogue import BUSY
 from trainmon_processor.model.finding import Finding, Severity, Subject
 from trainmon_processor.rollup.parts import (
     FEATURE_TYPE,
+    FEATURES,
     GPU_FEATURES,
     HOST_FEATURES,
-    NIC_FEATURES,
     Part,
 )
 from trainmon_processor.rollup.tables import Array
@@ -128,13 +128,7 @@ class Roster:
             *[(p.host_features, p.gpu_features, p.nic_features) for p in parts], strict=True
         )
         tables = []
-        for own, places, known, names in zip(
-            packed,
-            self._last_rows,
-            kinds,
-            (HOST_FEATURES, GPU_FEATURES, NIC_FEATURES),
-            strict=True,
-        ):
+        for own, places, known, names in zip(packed, self._last_rows, kinds, FEATURES, strict=True):
             table = np.full((len(known), len(names)), np.nan, FEATURE_TYPE)
             table[places] = np.frombuffer(b"".join(own), FEATURE_TYPE).reshape(-1, len(names))
             tables.append(table)

@@ -85,6 +85,12 @@ class PodKey(NamedTuple):
         return cls(TaskKey.from_tags(tags), tags.get("pod", ""), tags.get("host", ""))
 
 
+# The fields of an assignment on which no rollup depends.
+_DESCRIPTIONS = frozenset(
+    ("feed", "array_id", "user", "queue", "account", "name", "role", "rank", "state", "reason")
+) | {"cpus", "memory_bytes", "time_limit_seconds", "labels"}
+
+
 class Assignment(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, cache_hash=True):
     """A task's share of one node for a span of time. A pod can have several in a row."""
 
@@ -140,6 +146,12 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     @property
     def pod_key(self) -> PodKey:
         return PodKey(self.task_key, self.pod, self.host)
+
+    @property
+    def holding(self) -> tuple[object, ...]:
+        """What it holds and for whom, to compare with another record whatever their times."""
+        ignored = _DESCRIPTIONS | {"start", "end"}
+        return tuple(getattr(self, name) for name in self.__struct_fields__ if name not in ignored)
 
     @property
     def node_ids(self) -> tuple[str, ...]:

@@ -9,14 +9,19 @@ from kafka.structs import OffsetAndMetadata
 from trainmon_agent.errors import TrainmonError
 
 
-class SamplesCheckpoint(msgspec.Struct, tag_field="format", tag="samples/1"):
+class _Checkpoint(msgspec.Struct, tag_field="format"):
+    def commit(self, needed: int) -> OffsetAndMetadata:
+        return OffsetAndMetadata(needed, msgspec.json.encode(self).decode(), -1)
+
+
+class SamplesCheckpoint(_Checkpoint, tag="samples/1"):
     """How far a partition of the samples topic has been processed."""
 
     reached: int = 0  # the rollups of the records before this offset are stored
     forgotten_through: int = -1
 
 
-class PartsCheckpoint(msgspec.Struct, tag_field="format", tag="parts/1"):
+class PartsCheckpoint(_Checkpoint, tag="parts/1"):
     """How far a partition of the parts topic has been processed."""
 
     newest_window: int = -1
@@ -43,13 +48,6 @@ def checkpoint_of(
             f"the group's commit on {key.topic}[{key.partition}] is another program's or a newer "
             "trainmon's; upgrade, or set another kafka.group"
         ) from None
-
-
-def commit_of(
-    checkpoint: SamplesCheckpoint | PartsCheckpoint, needed: int | None
-) -> OffsetAndMetadata:
-    offset = checkpoint.reached if needed is None else needed
-    return OffsetAndMetadata(offset, msgspec.json.encode(checkpoint).decode(), -1)
 
 
 def with_topic_id(commit: OffsetAndMetadata, topic_id: str) -> OffsetAndMetadata:

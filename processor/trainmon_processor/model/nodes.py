@@ -7,6 +7,7 @@ All are tagged with `cluster` and `host`, and the first two are stamped with the
 """
 
 from collections.abc import Iterable
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from trainmon_agent.times import SECOND
 from trainmon_agent.wire.lineprotocol import Point, Value
 from trainmon_processor.model.assignments import HostKey
 from trainmon_processor.model.listing import Listing
-from trainmon_processor.model.tagged import refuse_later
+from trainmon_processor.model.tagged import decode_tagged
 
 RECORD, SEEN, RETIREMENT = "node_record", "node_seen", "node_retirement"
 LAST_HEARD = "last_heard_ns"
@@ -102,13 +103,9 @@ class Node(
         """None if it is another program's point. Raises LaterFormat."""
         text = str(point.fields.get("record")).encode()
         try:
-            return _decode(text)
-        except msgspec.DecodeError:
-            refuse_later("a stored node", text, msgspec.json.decode, cls)
+            return cast(Node, decode_tagged("a stored node", text, cls))
+        except ValueError:
             return None
-
-
-_decode = msgspec.json.Decoder(Node).decode
 
 
 class Retirement(msgspec.Struct, frozen=True):

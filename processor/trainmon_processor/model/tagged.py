@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -13,19 +13,23 @@ class _Tagged(msgspec.Struct):
     format: str
 
 
-def refuse_later(
-    place: str, record: bytes, decode: Callable[..., Any], *ours: type[msgspec.Struct]
-) -> None:
-    """Raise LaterFormat if a record that failed to decode was written by a later release.
+def decode_tagged(
+    place: str, record: bytes, kind: Any, decode: Callable[..., Any] = msgspec.json.decode
+) -> Any:
+    """Raises ValueError if the record is damaged, and LaterFormat if a later release wrote it.
 
-    A damaged record can be skipped, but this one holds real data, and results would be wrong
+    A damaged record can be skipped, but the other holds real data, and results would be wrong
     without it.
     """
     try:
-        theirs = decode(record, type=_Tagged).format
-    except (ValueError, RecursionError):
-        return
-    for kind in ours:
-        tag = str(kind.__struct_config__.tag)
-        if theirs != tag and re.fullmatch(rf"{tag.partition('/')[0]}/[0-9]{{1,9}}", theirs):
-            raise LaterFormat(place, theirs, tag)
+        try:
+            return decode(record, type=kind)
+        except msgspec.ValidationError:
+            theirs = decode(record, type=_Tagged).format
+            ours = (own.__struct_config__.tag for own in get_args(kind) or [kind])
+            for tag in filter(None, ours):
+                if theirs != tag and re.fullmatch(rf"{tag.partition('/')[0]}/[0-9]{{1,9}}", theirs):
+                    raise LaterFormat(place, theirs, tag) from None
+            raise
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

@@ -1,17 +1,18 @@
 """Reads stored assignments: the entries of the ledger."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-import msgspec
 from msgspec.structs import replace
 
 from trainmon_agent.wire.lineprotocol import Point
 from trainmon_processor.model import ledger
-from trainmon_processor.model.assignments import HostKey, PodKey, Pods, TaskKey
+from trainmon_processor.model.assignments import HostKey, PodKey, Pods, Span, TaskKey
 from trainmon_processor.model.catalogue import LAST_READING
-from trainmon_processor.model.tagged import refuse_later
+from trainmon_processor.model.tagged import decode_tagged
+from trainmon_processor.query.extents import last_pod_readings
+from trainmon_processor.query.tiers import ceiling
 from trainmon_processor.stores.base import StoreError, StoreReader, StoreUnavailable, in_batches
 from trainmon_processor.stores.selection import Query
 
@@ -56,15 +57,27 @@ def entries_since(
     entries = {}
     for pod, point in _latest(store, ledger.MEASUREMENT, tags, since):
         text = str(point.fields.get(ledger.ENTRY)).encode()
+        place = f"the stored assignment of {pod.task.task!r}"
         try:
-            entry = msgspec.json.decode(text, type=ledger.Entry)
-        except msgspec.DecodeError as error:
-            place = f"the stored assignment of {pod.task.task!r}"
-            refuse_later(place, text, msgspec.json.decode, ledger.Entry)
+            entry = decode_tagged(place, text, ledger.Entry)
+        except ValueError as error:
             log.warning("%s cannot be read, and is left out: %s", place, error)
             continue
         entries[pod] = StoredEntry(entry, max(int(point.fields[ledger.AS_OF]), seen.get(pod, 0)))
     return entries
+
+
+def entries_within(
+    store: StoreReader, tags: Mapping[str, Sequence[str]], span: Span, window: int
+) -> dict[PodKey, StoredEntry]:
+    """Those of the pods that are known to have run within the span."""
+    stored, readings = {}, last_pod_readings(store, tags, span)
+    for pod, (entry, as_of) in read_entries(store, tags).items():
+        # A pod's rollups can be a minute fresher than its entry.
+        as_of = max(as_of, ceiling(readings.get(pod, -1) + 1, window))
+        if any(r.within(*span) and (r.end or as_of) > span[0] for r in entry.records):
+            stored[pod] = StoredEntry(entry, as_of)
+    return stored
 
 
 def until_last_known(stored: Mapping[PodKey, StoredEntry]) -> Pods:
@@ -76,12 +89,12 @@ def until_last_known(stored: Mapping[PodKey, StoredEntry]) -> Pods:
 
 
 def progress_to_resume(
-    store: StoreReader, tasks: Iterable[str]
+    store: StoreReader, tasks: Set[TaskKey]
 ) -> tuple[dict[PodKey, StoredEntry], dict[HostKey, int]]:
     """These tasks' entries and each host's newest window. Raises StoreUnavailable."""
     entries: dict[PodKey, StoredEntry] = {}
     try:
-        for names in in_batches(tasks):
+        for names in in_batches(key.task for key in tasks):
             entries |= read_entries(store, {"task": names})
         nodes = [point for point in store.latest(Query("node")) if LAST_READING in point.fields]
     except StoreUnavailable:
@@ -89,6 +102,7 @@ def progress_to_resume(
     except StoreError as error:  # a token may be for writing only
         log.warning("assignments that changed while no worker ran will not be healed: %s", error)
         return {}, {}
+    entries = {pod: own for pod, own in entries.items() if pod.task in tasks}
     return entries, {HostKey.from_tags(point.tags): point.time for point in nodes}
 
 

@@ -35,6 +35,14 @@ def host_extents(
     }
 
 
+def extents_of(store: StoreReader, hosts: Iterable[HostKey], span: Span) -> dict[HostKey, Extent]:
+    """The extents of these hosts, or of all if none is given."""
+    wanted, found = set(hosts), dict[HostKey, Extent]()
+    for tags in [{"host": some} for some in in_batches(own.host for own in wanted)] or [{}]:
+        found |= host_extents(store, tags, span)
+    return {host: own for host, own in found.items() if host in wanted or not wanted}
+
+
 def last_pod_readings(
     store: StoreReader, tags: Mapping[str, Sequence[str]], span: Span
 ) -> dict[PodKey, int]:

@@ -18,10 +18,10 @@ def read_nodes(store: StoreReader, tags: Mapping[str, Sequence[str]]) -> dict[Ho
     return newest_state(*(store.latest(Query(name, tags)) for name in (RECORD, SEEN, RETIREMENT)))
 
 
-def nodes_to_resume(store: StoreReader, tags: Mapping[str, Sequence[str]]) -> list[Node]:
-    """Those nodes, or none if the login may only write. Raises StoreUnavailable."""
+def nodes_to_resume(store: StoreReader, hosts: Sequence[str] = ()) -> list[Node]:
+    """These nodes or all, or none if the login may only write. Raises StoreUnavailable."""
     try:
-        return list(read_nodes(store, tags).values())
+        return list(read_nodes(store, {"host": hosts} if hosts else {}).values())
     except StoreUnavailable:
         raise
     except StoreError as error:

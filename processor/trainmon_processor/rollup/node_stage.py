@@ -150,13 +150,10 @@ class NodeStage:
             key: standby for key, standby in self._standby.items() if key in self._hosts
         }
 
-    def oldest_needed_offset(self) -> int | None:
+    def oldest_needed_offset(self) -> int:
         """The checkpoint: reading again from this offset rebuilds all the state held here."""
         offsets = [host.oldest_needed_offset() for host in self._hosts.values()]
-        oldest = min(
-            [NO_OFFSET, *offsets, *(standby.needed_from for standby in self._standby.values())]
-        )
-        return None if oldest == NO_OFFSET else oldest
+        return min([NO_OFFSET, *offsets, *(own.needed_from for own in self._standby.values())])
 
     def _accept(
         self, samples: Iterable[Samples], assignments: Assignments, now: float, output: NodeOutput

@@ -32,6 +32,7 @@ GPU_FEATURES = (
     *("throttled", "temp_celsius", "peak_flops_pct"),
 )
 NIC_FEATURES = ("bytes_per_sec",)
+FEATURES = HOST_FEATURES, GPU_FEATURES, NIC_FEATURES
 FEATURE_TYPE = "<f4"
 
 

@@ -12,6 +12,7 @@ from trainmon_processor.model.assignments import Assignment, Assignments, TaskKe
 from trainmon_processor.model.catalogue import ONLY_ON
 from trainmon_processor.rollup.parts import Part
 from trainmon_processor.rollup.tables import Head, Rollups, Rows, Table
+from trainmon_processor.rollup.timeline import NO_OFFSET
 from trainmon_processor.rollup.totals import Totals
 
 # A written window is kept a while, so that a repeated or late part needs no second reading.
@@ -194,8 +195,8 @@ class TaskStage:
         self._drop_old(now)
         return due
 
-    def oldest_needed_offset(self) -> int | None:
-        return min((unwritten.offset for unwritten in self._unwritten.values()), default=None)
+    def oldest_needed_offset(self) -> int:
+        return min((own.offset for own in self._unwritten.values()), default=NO_OFFSET)
 
     def _drop_by_event_time(self, due: Sequence[TaskWindow]) -> None:
         """Drop old complete windows by event time, since `now` barely moves during a backlog."""

@@ -160,7 +160,7 @@ class Embedded:
             ours = self._hosts | {pod.task for pod in assignments.pods}
             stored = [f for f in findings_to_resume(self._open()[0]) if scope_of(f.subject) in ours]
             self._pipeline.resume([*stored, *self._pipeline.open_findings()])
-            nodes = nodes_to_resume(self._open()[0], {"host": [key.host for key in self._hosts]})
+            nodes = nodes_to_resume(self._open()[0], [key.host for key in self._hosts])
             nodes = [node for node in nodes if node.key in self._hosts]
             self._pipeline.fleet.resume(nodes)
             if not self._only_held_gpus:  # A command may be shown only the cards of its job.

@@ -112,7 +112,7 @@ class Replay:
         rejected: list[Rejected] = []
         hours: set[int] = set()
         count = 0
-        nodes = nodes_to_resume(store, {})
+        nodes = nodes_to_resume(store)
         for rollups in self.rollups(self._left_open(store, nodes), nodes=nodes):
             count += len(rollups)
             hours |= hours_of(rollups)

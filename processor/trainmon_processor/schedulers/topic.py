@@ -18,7 +18,7 @@ from trainmon_agent.times import SECOND
 from trainmon_processor.config import Config
 from trainmon_processor.model.assignments import Assignment, Assignments, HostKey, PodKey, Pods
 from trainmon_processor.model.listing import Listing
-from trainmon_processor.model.tagged import refuse_later
+from trainmon_processor.model.tagged import decode_tagged
 
 _EXPIRE_EVERY_SECONDS = 600
 _FIRST_CHANCE_SECONDS = 15  # for a watcher that waited for Kafka, just as this reader did
@@ -62,22 +62,14 @@ class Watermark(msgspec.Struct, tag_field="format", tag="feed/1", omit_defaults=
 
 
 Message = PodMessage | NodeMessage | Watermark
-_decode_key = msgspec.json.Decoder(NodeKey).decode
-_decode_value = msgspec.json.Decoder(Message).decode
 
 
 def decode_record(key: bytes | None, value: bytes | None) -> tuple[Key, Message | None]:
     """Raises ValueError or LaterFormat."""
-    try:
-        own = _decode_key(key or b"")
-        message = _decode_value(value) if value else None
-        return own if own.node else Key(own.cluster, own.feed, own.pod), message
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    except ValueError:
-        place = "a record of the assignments topic"
-        refuse_later(place, value or b"", msgspec.json.decode, PodMessage, NodeMessage, Watermark)
-        raise
+    place = "a record of the assignments topic"
+    message = decode_tagged(place, value, Message) if value else None
+    own = decode_tagged(place, key or b"", NodeKey)
+    return own if own.node else Key(own.cluster, own.feed, own.pod), message
 
 
 class TopicWriter:

@@ -59,8 +59,8 @@ def test_stages_fed_at_any_pace_with_timeouts_and_repeats_end_as_replay(tmp_path
         points, parts = output.roll_up()
         written.extend(points)
         repeats = rng.sample(topic, min(len(topic), rng.randrange(2)))
-        (record,) = encode_bundles(parts + repeats)
-        for part in decode_bundle(record).parts:
+        bundles = [decode_bundle(record) for _, record in encode_bundles(parts + repeats)]
+        for part in (part for bundle in bundles for part in bundle.parts):
             earlier = topic if tasks.lacks_history(part) else []
             tasks.add([p for p in earlier if (p.task, p.window) == (part.task, part.window)], now)
             tasks.add([part], now)

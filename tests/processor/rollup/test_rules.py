@@ -8,6 +8,7 @@ from trainmon_processor.model.ledger import Ledger
 from trainmon_processor.rollup.node_stage import NodeStage
 from trainmon_processor.rollup.samples import to_sample
 from trainmon_processor.rollup.task_stage import TaskStage, merge_parts
+from trainmon_processor.rollup.timeline import NO_OFFSET
 
 WINDOW = 10 * SECOND
 
@@ -160,7 +161,7 @@ def test_the_commit_keeps_the_last_few_readings_until_the_host_is_forgotten():
         stage.add([gpu(10 * offset, offset=offset, pcie_tx_bytes=offset)], nobody, now=0)
     assert stage.oldest_needed_offset() == 2
     stage.expire(nobody, now=331)
-    assert (stage.oldest_needed_offset(), stage.forgotten_through) == (None, 9)
+    assert (stage.oldest_needed_offset(), stage.forgotten_through) == (NO_OFFSET, 9)
 
 
 def test_a_forgotten_host_rebuilt_in_part_is_not_written_again():

@@ -14,20 +14,20 @@ def reconcile(
     stored: Sequence[Finding],
     new: Sequence[Finding],
     span: Span,
-    tasks: Collection[str],
+    judged: Collection[str] | None,
+    deleted: Collection[str],
     assignments: Assignments,
-    by_request: bool,
 ) -> tuple[list[Finding], list[Finding]]:
-    """The findings to write, and the stored ones of these `tasks` to delete.
+    """The `judged` tasks' findings to write, and the `deleted` tasks' stored ones to delete.
 
-    A stored one that is made again stays as it was announced, unless someone asked for new ones.
+    A stored one that is made again stays as it was announced, unless all are judged by request.
     """
-    start, end = span
+    (start, end), by_request = span, judged is None
     # It takes the whole fleet's samples to judge silence, so the workers' word on that stands.
     stored, new = ([f for f in own if f.subject.kind not in SILENCE_KINDS] for own in (stored, new))
 
     def stands(old: Finding) -> bool:
-        if not start <= old.time < end or old.subject.task not in tasks:
+        if not start <= old.time < end or old.subject.task not in deleted:
             return True
         if old.since < start:  # the recomputation has not seen all of its evidence
             return _is_still_held(old, assignments)
@@ -39,6 +39,7 @@ def reconcile(
     written = [
         replace(own, closed=own.closed or end)
         for own in new
+        if judged is None or own.subject.task in judged
         # The workers will raise a running task's trouble themselves.
         if (own.closed or by_request) and not any(_overlap(own, old) for old in standing)
     ]

@@ -2,24 +2,24 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from itertools import count
 
 from msgspec.structs import replace
 
 from trainmon_agent.errors import TrainmonError
+from trainmon_agent.kafka.topics import TopicLog
 from trainmon_agent.times import SECOND, describe_span
 from trainmon_processor.config import Config
 from trainmon_processor.model.assignments import Assignments, HostKey, Span, merge_spans
 from trainmon_processor.model.retention import DAY
 from trainmon_processor.model.stale import AFTERMATH_WINDOWS, LATE_WRITE, StaleRange, describe_range
 from trainmon_processor.query.entries import read_entries, until_last_known
-from trainmon_processor.query.extents import host_extents, last_pod_readings
+from trainmon_processor.query.extents import extents_of, last_pod_readings
 from trainmon_processor.query.stale import read_ranges
 from trainmon_processor.query.tiers import floor
-from trainmon_processor.runners.healing.recompute import Recomputation, earliest_start
-from trainmon_processor.runners.healing.samples import SampleLog
-from trainmon_processor.runners.progress import Progress, unseen
+from trainmon_processor.runners.healing.recompute import Recomputation
+from trainmon_processor.runners.progress import Progress
 from trainmon_processor.stores.base import Store, StoreUnavailable, in_batches
 
 log = logging.getLogger(__name__)
@@ -28,22 +28,16 @@ log = logging.getLogger(__name__)
 MARGIN = 90 * SECOND
 LEAD_IN = 480 * SECOND  # eight samples of a host that reports each minute
 
+Group = Sequence[StaleRange]  # ranges that overlap
+
 
 class Healer:
     """Recomputes the stored stale ranges, one round at a time."""
 
-    def __init__(
-        self,
-        config: Config,
-        store: Store,
-        samples: SampleLog,
-        progress: Progress = unseen,
-        on_writing: Callable[[StaleRange], None] = lambda _: None,
-    ) -> None:
-        self.counts: Counter[str] = Counter()
-        self._config, self._store, self._samples = config, store, samples
-        self._progress, self._on_writing = progress, on_writing
-        self._window = config.window.nanoseconds
+    def __init__(self, config: Config, store: Store, topic: TopicLog, progress: Progress):
+        self._config, self._store, self._topic, self._progress = config, store, topic, progress
+        self._window, self.counts = config.window.nanoseconds, Counter[str]()
+        self.written: set[tuple[HostKey, Span]] = set()  # Each is added before it is written.
 
     def heal(self, assignments: Assignments, now: int) -> None:
         """Run one round. If it fails or is interrupted, its ranges wait for the next round."""
@@ -54,7 +48,7 @@ class Healer:
             for stale in read_ranges(self._store)
             if stale.state == "waiting" and stale.end <= self._limit(stale, assignments, settled)
         ]
-        ranges = ready + list(self._overwritten(late_writes))
+        ranges = ready + list(self._overwritten(late_writes) if late_writes else ())
         stamps = count(now)  # A range with another's stamp would overwrite it.
         for start, end in merge_spans((own.start - MARGIN, own.end + MARGIN) for own in ranges):
             group = [own for own in ranges if start <= own.start < end]
@@ -69,15 +63,11 @@ class Healer:
     def _limit(self, stale: StaleRange, assignments: Assignments, settled: int) -> int:
         """The time up to which the workers have stored windows and the watchers have sent pods."""
         clusters = {host.cluster for host in stale.hosts} or assignments.complete_until.keys()
-        feeds = (assignments.complete_until.get(cluster) for cluster in clusters)
-        return min(
-            [settled, *(floor(end, self._window) - 2 * self._window for end in feeds if end)]
-        )
+        ends = filter(None, map(assignments.complete_until.get, clusters))
+        return min([settled, *(floor(end, self._window) - 2 * self._window for end in ends)])
 
     def _overwritten(self, late_writes: Sequence[StaleRange]) -> Iterator[StaleRange]:
         """Healed ranges that a worker has since written over, perhaps from stale parts."""
-        if not late_writes:
-            return
         written = merge_spans(own.span for own in late_writes)
         since = written[0][0] - MARGIN - self._config.limits.clock_ahead.nanoseconds
         for stale in read_ranges(self._store, since, healed_too=True):
@@ -87,12 +77,9 @@ class Healer:
                     yield stale if stale.cause == "gap" else replace(stale, start=start, end=end)
 
     def _heal_together(
-        self, group: Sequence[StaleRange], span: Span, assignments: Assignments, now: int
+        self, group: Group, span: Span, assignments: Assignments, now: int
     ) -> list[StaleRange]:
-        """Recompute overlapping ranges at once.
-
-        Returns the parts that cannot be healed, with why.
-        """
+        """Recompute overlapping ranges at once. Returns the parts that cannot be healed."""
         stored: dict[HostKey, Span] = {}
         for stale in group:
             if stale.cause == "gap":  # another partition had the host if it has rollups in the gap
@@ -108,50 +95,44 @@ class Healer:
             return []
         start, end = min(own[0] for own in stored.values()), max(own[1] for own in stored.values())
         start, end = floor(max(0, start), self._window), floor(end, self._window)
-        whole = StaleRange(group[0].cause, start, end, tuple(sorted(stored)), marked=now)
-        since = min((own.start for own in group if own.cause != "gap"), default=start)
-        wrong = replace(whole, start=max(start, since), state="lost")
+        # A gap costs a host the rates of one window, which is no reason to doubt its figures.
+        since = min((own.start for own in group if own.cause != "gap"), default=end)
+        wrong = StaleRange(group[0].cause, max(start, since), end, (*sorted(stored),), state="lost")
         try:
-            earliest = earliest_start(self._config, self._samples, self._store, start, now)
-            earliest += -earliest % self._window
-            if earliest < end:
-                self._recompute(replace(whole, start=earliest), group, assignments)
+            with Recomputation(self._config, self._store, self._topic, self._progress) as job:
+                if (earliest := job.begin(start, end, now)[0]) < end:
+                    self._recompute(job, stored.keys(), group, assignments)
             wrong = replace(wrong, end=min(earliest, end), reason="their samples have expired")
         except StoreUnavailable:
             raise
         except TrainmonError as error:
             wrong = replace(wrong, reason=str(error))
-        # A gap costs a host the rates of one window, which is no reason to doubt its figures.
-        if wrong.start >= wrong.end or all(own.cause == "gap" for own in group):
+        if wrong.start >= wrong.end:
             return []
         log.error("the rollups %s cannot be healed: %s", describe_range(wrong), wrong.reason)
         return [piece for own in _by_task(wrong, group) for piece in own.in_pieces()]
 
     def _recompute(
-        self, whole: StaleRange, group: Sequence[StaleRange], assignments: Assignments
+        self, job: Recomputation, stale: Set[HostKey], group: Group, assignments: Assignments
     ) -> None:
         """Replay these hosts and their tasks' other hosts, since a task's point needs them all."""
-        span = whole.span
-        changed = {own.task for own in group if own.task}
-        deleted = {own.task for own in group if own.deletes}
+        span, deleted = job.span, {own.task for own in group if own.deletes}
         # All of a task's points are deleted, so all of them must be written again.
         assignments = self._with_dropped_pods(assignments, deleted)
         rewritten = [r for r in assignments if r.task in deleted and r.within(*span)]
-        hosts = {*whole.hosts, *(record.pod_key.host_key for record in rewritten)}
+        hosts = {*stale, *(record.pod_key.host_key for record in rewritten)}
         names = {record.task for host in hosts for record in assignments.on_host(host, *span)}
         for some in in_batches(host.host for host in hosts):
             names.update(p.task.task for p in last_pod_readings(self._store, {"host": some}, span))
         assignments = self._with_dropped_pods(assignments, names - deleted)
-        tasks = {r.task_key for host in whole.hosts for r in assignments.on_host(host, *span)}
+        tasks = {r.task_key for host in stale for r in assignments.on_host(host, *span)}
         tasks.update(record.task_key for record in rewritten)
         partners = {r.pod_key.host_key for task in tasks for r in assignments.of_task(task, *span)}
-
-        with Recomputation(self._config, self._store, span, self._progress) as job:
-            job.read(self._samples, hosts | partners, LEAD_IN)
-            job.compute(assignments, hosts, tasks, changed)
-            self._on_writing(whole)
-            self.counts["recomputed_points"] += job.store(deleted)
-        log.info("healed %d hosts' rollups %s", len(whole.hosts), describe_span(span))
+        job.read(hosts | partners, LEAD_IN)
+        self.written |= {(host, span) for host in stale}
+        changed = {own.task for own in group if own.task}
+        self.counts["recomputed_points"] += job.replace(assignments, hosts, tasks, changed, deleted)
+        log.info("healed %d hosts' rollups %s", len(stale), describe_span(span))
 
     def _with_dropped_pods(self, assignments: Assignments, tasks: Iterable[str]) -> Assignments:
         """Add the stored pods of these tasks that the feed has since dropped."""
@@ -161,18 +142,14 @@ class Healer:
             assignments = assignments.updated(until_last_known(dropped))
         return assignments
 
-    def _stored_spans(self, hosts: Iterable[HostKey], span: Span) -> dict[HostKey, Span]:
+    def _stored_spans(self, hosts: Collection[HostKey], span: Span) -> dict[HostKey, Span]:
         """For each of these hosts, or of all if none is given, the part of `span` with rollups."""
-        wanted, found = set(hosts), {}
-        for tags in [{"host": some} for some in in_batches(h.host for h in wanted)] or [{}]:
-            for host, own in host_extents(self._store, tags, (max(0, span[0]), span[1])).items():
-                if host in (wanted or [host]):
-                    first, last = own.first - SECOND, own.last + 2 * self._window
-                    found[host] = max(span[0], first), min(span[1], last)
-        return found
+        (start, end), after = span, 2 * self._window
+        extents = extents_of(self._store, hosts, (max(0, start), end)).items()
+        return {h: (max(start, e.first - SECOND), min(end, e.last + after)) for h, e in extents}
 
 
-def _by_task(lost: StaleRange, group: Sequence[StaleRange]) -> Iterator[StaleRange]:
+def _by_task(lost: StaleRange, group: Group) -> Iterator[StaleRange]:
     """Keep the name of each task that lost a pod, since its hosts no longer lead a view to it."""
     hosts_by_task: dict[str, set[HostKey]] = defaultdict(set)
     for stale in group:

@@ -1,31 +1,23 @@
 """Bundles: the records of the parts topic. Each has many parts, and names their fields once."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import numpy as np
 
 from trainmon_processor.model.catalogue import TOTALS
-from trainmon_processor.model.tagged import refuse_later
-from trainmon_processor.rollup.parts import (
-    FEATURE_TYPE,
-    GPU_FEATURES,
-    HOST_FEATURES,
-    NIC_FEATURES,
-    Part,
-)
+from trainmon_processor.model.tagged import decode_tagged
+from trainmon_processor.rollup.parts import FEATURE_TYPE, FEATURES, Part, partition_of
 from trainmon_processor.rollup.roll_call import RollCall
 from trainmon_processor.rollup.totals import repacked
 
 MOST_BYTES = 900_000  # under the brokers' default limit of 1 MiB
+_HOSTS_IN_A_CALL = 100  # so that a record can be split between calls
 _FEATURE_BYTES = np.dtype(FEATURE_TYPE).itemsize
 
 
-# The format calls the detectors' features "signs".
-_KEYS = {f"{kind}_features": f"{kind}_signs" for kind in ("host", "gpu", "nic")}
-
-
-class Fields(msgspec.Struct, rename=_KEYS):
+class Fields(msgspec.Struct, rename=lambda name: name.replace("features", "signs")):
     """The names of the numbers in each part, in the writer's order."""
 
     totals: tuple[str, ...]
@@ -41,63 +33,47 @@ class Bundle(msgspec.Struct, tag_field="format", tag="bundle/1"):
     calls: list[RollCall] = []
 
 
-_OURS = Fields(tuple(TOTALS), HOST_FEATURES, GPU_FEATURES, NIC_FEATURES)
-_decode = msgspec.msgpack.Decoder(Bundle).decode
+_OURS, _NO_FIELDS = Fields(tuple(TOTALS), *FEATURES), Fields((), (), (), ())
+_FEATURE_KEYS = Fields.__struct_fields__[1:]
 
 
-def encode_bundles(parts: list[Part]) -> Iterator[bytes]:
-    record = msgspec.msgpack.encode(Bundle(_OURS, parts))
-    if len(record) <= MOST_BYTES or len(parts) < 2:
-        yield record
-        return
-    yield from encode_bundles(parts[: len(parts) // 2])
-    yield from encode_bundles(parts[len(parts) // 2 :])
-
-
-def encode_calls(calls: Sequence[RollCall]) -> Iterator[bytes]:
-    record = msgspec.msgpack.encode(Bundle(Fields((), (), (), ()), [], calls=list(calls)))
-    if len(record) <= MOST_BYTES:
-        yield record
-        return
+def encode_bundles(
+    parts: Iterable[Part], calls: Iterable[RollCall] = (), partitions: int = 1
+) -> Iterator[tuple[int, bytes]]:
+    """The records, each with its partition. A part goes by its task, and a roll call to 0."""
+    items: dict[int, list[Part | RollCall]] = defaultdict(list)
+    for part in parts:
+        items[partition_of(part.task, partitions)].append(part)
     for call in calls:
-        if len(calls) > 1:
-            yield from encode_calls([call])
-        elif half := len(call.heard) // 2:
-            yield from encode_calls([RollCall(call.partition, call.listened, call.heard[:half])])
-            yield from encode_calls([RollCall(call.partition, 0, call.heard[half:])])
+        for first in range(0, len(call.heard) or 1, _HOSTS_IN_A_CALL):
+            heard = call.heard[first : first + _HOSTS_IN_A_CALL]
+            items[0].append(RollCall(call.partition, 0 if first else call.listened, heard))
+    return ((number, record) for number, own in items.items() for record in _records(own))
+
+
+def _records(items: list[Part | RollCall]) -> list[bytes]:
+    parts = [item for item in items if isinstance(item, Part)]
+    calls = [item for item in items if isinstance(item, RollCall)]
+    record = msgspec.msgpack.encode(Bundle(_OURS if parts else _NO_FIELDS, parts, calls=calls))
+    if len(record) > MOST_BYTES and (half := len(items) // 2):
+        return _records(items[:half]) + _records(items[half:])
+    return [record]
 
 
 def decode_bundle(record: bytes) -> Bundle:
     """Decode any release's bundle into this release's fields. Raises ValueError or LaterFormat."""
-    try:
-        bundle = _decode(record)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    except ValueError:
-        refuse_later("a record of the parts topic", record, msgspec.msgpack.decode, Bundle)
-        raise
-    theirs = bundle.fields
-    sizes = [_FEATURE_BYTES * len(names) for names in (HOST_FEATURES, GPU_FEATURES, NIC_FEATURES)]
+    bundle: Bundle = decode_tagged("a bundle of parts", record, Bundle, msgspec.msgpack.decode)
+    theirs, is_foreign = bundle.fields, bundle.fields != _OURS
     for part in bundle.parts:
-        gpus, nics = (names.count("\n") + bool(names) for names in (part.gpus, part.nics))
-        if theirs != _OURS:
-            part.totals = repacked(part.totals, theirs.totals)
-            part.host_features = _rearranged(
-                part.host_features, 1, theirs.host_features, HOST_FEATURES
-            )
-            part.gpu_features = _rearranged(
-                part.gpu_features, gpus, theirs.gpu_features, GPU_FEATURES
-            )
-            part.nic_features = _rearranged(
-                part.nic_features, nics, theirs.nic_features, NIC_FEATURES
-            )
-        lengths = (
-            len(part.totals),
-            len(part.host_features),
-            len(part.gpu_features),
-            len(part.nic_features),
-        )
-        if lengths != (16 * len(TOTALS), sizes[0], gpus * sizes[1], nics * sizes[2]):
+        part.totals = repacked(part.totals, theirs.totals) if is_foreign else part.totals
+        fits = len(part.totals) == 16 * len(TOTALS)
+        devices = (names.count("\n") + bool(names) for names in (part.gpus, part.nics))
+        for key, ours, rows in zip(_FEATURE_KEYS, FEATURES, (1, *devices), strict=True):
+            if is_foreign:
+                packed, names = getattr(part, key), getattr(theirs, key)
+                setattr(part, key, _rearranged(packed, rows, names, ours))
+            fits &= len(getattr(part, key)) == rows * len(ours) * _FEATURE_BYTES
+        if not fits:
             raise ValueError("a part's numbers do not match its fields")
         if not 0 <= part.window <= part.newest < 2**63:
             raise ValueError("a part's times are out of range")
@@ -109,9 +85,6 @@ def decode_bundle(record: bytes) -> Bundle:
 
 
 def _rearranged(packed: bytes, rows: int, theirs: Sequence[str], ours: Sequence[str]) -> bytes:
-    given = np.frombuffer(packed, FEATURE_TYPE).reshape(rows, len(theirs))
-    features = np.full((rows, len(ours)), np.nan, FEATURE_TYPE)
-    for place, name in enumerate(ours):
-        if name in theirs:
-            features[:, place] = given[:, theirs.index(name)]
-    return features.tobytes()
+    columns = np.frombuffer(packed, FEATURE_TYPE).reshape(rows, len(theirs)).T
+    given, unknown = dict(zip(theirs, columns, strict=True)), np.full(rows, np.nan)
+    return np.array([given.get(name, unknown) for name in ours], FEATURE_TYPE).T.tobytes()

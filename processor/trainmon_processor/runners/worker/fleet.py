@@ -12,59 +12,42 @@ from trainmon_processor.config import Config
 from trainmon_processor.findings.engine import Engine
 from trainmon_processor.findings.fleet import LiveFleet
 from trainmon_processor.findings.registry import SILENCE_KINDS, Scope, scope_of
-from trainmon_processor.model.assignments import Assignments, HostKey
+from trainmon_processor.model.assignments import Assignments, HostKey, TaskKey
 from trainmon_processor.model.finding import Finding
 from trainmon_processor.model.nodes import Node, Retirement
 from trainmon_processor.rollup.roll_call import RollCall
+from trainmon_processor.runners.worker.clock import Clock, Every
 from trainmon_processor.runners.worker.partitions import SamplesPartition
-from trainmon_processor.runners.worker.requests import Clock
 
-CALL_SECONDS = 5
-REFRESH_SECONDS = 15
 _HEARD_SECONDS = 60
 
 
 class FleetDuty:
     """Lasts for one assignment of partitions."""
 
-    def __init__(
-        self, config: Config, engine: Engine, partitions: Sequence[SamplesPartition] = ()
-    ) -> None:
-        self._engine, self._partitions = engine, partitions
-        deployment = f"{config.kafka.brokers} {config.kafka.samples_topic}"
-        self._keeper = f"{zlib.crc32(deployment.encode()):08x}"
+    def __init__(self, config: Config, engine: Engine, partitions: Sequence[SamplesPartition]):
+        self._kafka, self._engine, self._partitions = config.kafka, engine, partitions
         self._judge: LiveFleet | None = None
-        self._called_at = self._refreshed_at = float("-inf")
+        self._calls, self.refreshes = Every(5), Every(15)
         self._obeyed: set[Retirement] = set()
 
     def become_judge(self, stored: Iterable[Node], clock: Clock) -> None:
-        self._judge = LiveFleet(self._engine, self._keeper, stored, clock.wall)
+        deployment = zlib.crc32(f"{self._kafka.brokers} {self._kafka.samples_topic}".encode())
+        self._judge = LiveFleet(self._engine, f"{deployment:08x}", stored, clock.wall)
 
     def roll_calls(self, clock: Clock) -> list[RollCall]:
-        if clock.steady - self._called_at < CALL_SECONDS:
-            return []
-        self._called_at = clock.steady
-        return [partition.roll_call() for partition in self._partitions]
+        is_due = self._calls.is_due(clock.steady)
+        return [partition.roll_call() for partition in self._partitions if is_due]
 
-    def judge(
-        self, calls: Sequence[RollCall], assignments: Assignments, clock: Clock
-    ) -> list[Point]:
+    def judge(self, calls: Sequence[RollCall], assignments: Assignments, now: int) -> list[Point]:
         """The points to store."""
         if self._judge and calls:
-            self._judge.add(calls, assignments, clock.wall)
+            self._judge.add(calls, assignments, now)
         return self._judge.take_points() if self._judge else []
 
-    def wants_refresh(self, clock: Clock) -> bool:
-        return clock.steady - self._refreshed_at >= REFRESH_SECONDS
-
-    def refresh(
-        self, news: tuple[Sequence[Finding], Sequence[Retirement]] | None, clock: Clock
-    ) -> None:
+    def refresh(self, still_open: Sequence[Finding], retirements: Sequence[Retirement]) -> None:
         """Learn what others have stored. This worker's own findings must all be stored by now."""
-        self._refreshed_at, registry = clock.steady, self._engine.registry
-        if news is None:
-            return
-        still_open, retirements = news
+        registry, quiet = self._engine.registry, self.quiet_seconds()
         for order in set(retirements) - self._obeyed:
             self._obeyed.add(order)
             if self._judge:
@@ -74,6 +57,7 @@ class FleetDuty:
                 registry.adopt(order.key, kept)
                 self._engine.hosts.clear(order.key, order.time)
         # A host that is not heard here has its findings kept by another worker, or by none.
+        heard = {host for host, seconds in quiet.items() if seconds <= _HEARD_SECONDS}
         stored: dict[Scope, list[Finding]] = {scope: [] for scope in registry.scopes()}
         retired: dict[Scope, int] = {order.key: order.time for order in retirements}
         for finding in still_open:
@@ -81,16 +65,25 @@ class FleetDuty:
             if finding.subject.kind not in SILENCE_KINDS and finding.time > retired.get(scope, 0):
                 stored.setdefault(scope, []).append(finding)
         for host, findings in stored.items():
-            if isinstance(host, HostKey) and host.host and not self._hears(host, _HEARD_SECONDS):
+            if isinstance(host, HostKey) and host.host and host not in heard:
                 silences = [f for f in registry.open_in(host) if f.subject.kind in SILENCE_KINDS]
                 registry.adopt(host, findings + silences)
 
-    def answers_for(self, host: HostKey) -> bool:
-        """Whether this worker keeps the alerts of that host alive."""
-        return self._hears(host) or bool(self._judge and self._judge.is_unheard(host))
+    def open_findings(self) -> list[Finding]:
+        """Those of the tasks and hosts whose alerts this worker keeps alive."""
+        return [
+            finding
+            for scope in self._engine.registry.scopes()
+            if isinstance(scope, TaskKey)
+            or any(scope in own.last_heard for own in self._partitions)
+            or (self._judge and self._judge.is_unheard(scope))
+            for finding in self._engine.registry.open_in(scope)
+        ]
 
-    def _hears(self, host: HostKey, within: float = float("inf")) -> bool:
-        return any(
-            host in own.last_heard and own.now - own.last_heard[host] <= within
-            for own in self._partitions
-        )
+    def quiet_seconds(self) -> dict[HostKey, float]:
+        """The time since each host was heard. One that has moved counts where it is now."""
+        quiet: dict[HostKey, float] = {}
+        for own in self._partitions:
+            ages = {host: own.now - at for host, at in own.last_heard.items()}
+            quiet |= ages | {host: min(ages[host], quiet[host]) for host in ages.keys() & quiet}
+        return quiet

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 from isal import igzip
@@ -11,36 +12,31 @@ from kafka import ConsumerRebalanceListener, KafkaAdminClient, TopicPartition
 from kafka.errors import KafkaError
 from kafka.structs import MemberState, OffsetAndMetadata
 
-from trainmon_agent.kafka.adapter import keep_rejoining, set_gzip_decoder
+from trainmon_agent.kafka.adapter import set_gzip_decoder
 from trainmon_agent.kafka.connection import REQUEST_MS, connect, new_consumer
 from trainmon_agent.kafka.settings import KafkaConfig
 from trainmon_processor.model.checkpoints import is_of_another_topic, with_topic_id
 
 log = logging.getLogger(__name__)
 
-STALLED_AFTER_SECONDS = 90
+JOIN_SECONDS, SYNC_SECONDS = 90, 5  # after which each step of a rebalance counts as stalled
 POLL_BYTES = 8 * 2**20
 
 
 class Group(ConsumerRebalanceListener):  # type: ignore[misc]
-    """This worker's group membership.
-
-    A rebalance drops all state, which is rebuilt from the commits.
-    """
+    """This worker's membership. A rebalance drops all state, which is rebuilt from the commits."""
 
     def __init__(self, config: KafkaConfig) -> None:
         self._topics = [str(config.samples_topic), str(config.parts_topic)]
-        session_ms = round(config.session_timeout * 1000)
-        self._config = config
-        self._admin: Any = None
+        self._admin = cache(partial(connect, KafkaAdminClient, config))
         self._topic_ids: dict[str, str] = {}  # as of the last `rewind`
         # Each agent's record is a gzip stream of its own, so a quicker decoder pays.
         set_gzip_decoder(igzip.decompress)
         self._consumer = new_consumer(
             config,
             group_id=config.group,
-            session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(2000, session_ms // 4),
+            session_timeout_ms=round(config.session_timeout * 1000),
+            heartbeat_interval_ms=min(2000, round(config.session_timeout * 250)),
             # Each batch has a fixed cost, so the brokers gather a trickle for a moment.
             fetch_min_bytes=2**19,
             fetch_max_wait_ms=200,
@@ -48,16 +44,13 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         self.disturbed = True  # what the worker holds no longer counts
         self.lag: int | None = None  # records not read, as of the last `caught_up`
         self._ends: dict[TopicPartition, int] = {}
-        self._most_records = 1000
-        self._paused = False
-        self._member = ""
-        self._last_stable = time.monotonic()
+        self._most_records, self._member, self._generation = 1000, "", -1
+        self._stalls_at = time.monotonic() + JOIN_SECONDS
         self._consumer.subscribe(self._topics, listener=self)
 
     # These two run on the client's I/O thread, where little else is allowed.
     def on_partitions_revoked(self, revoked: object) -> None:
         self.disturbed = True
-        keep_rejoining(self._consumer)
 
     def on_partitions_assigned(self, assigned: list[TopicPartition]) -> None:
         self.disturbed = True
@@ -72,20 +65,9 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         return before != self._member
 
     def poll(self) -> dict[TopicPartition, list[Any]]:
-        if self.is_stable():
-            self._last_stable = time.monotonic()
-            return self._take(200)
-        if time.monotonic() - self._last_stable > STALLED_AFTER_SECONDS:
-            log.warning("still not a member of the consumer group; joining afresh")
-            self.disturbed = True
-            self._last_stable = time.monotonic()
-            self._consumer.unsubscribe()
-            self._consumer.subscribe(self._topics, listener=self)
-        # A join that completes between two polls is thrown away, so this one is long.
-        return self._take(3000)
-
-    def _take(self, timeout_ms: int) -> dict[TopicPartition, list[Any]]:
         """About `POLL_BYTES` of records at most, be they single lines or whole ticks."""
+        # A join that completes between two polls is thrown away, so those of a rebalance are long.
+        timeout_ms = 3000 if self._is_rebalancing() else 200
         batches = dict(self._consumer.poll(timeout_ms, max_records=self._most_records))
         newest = [own[-1].value or b"" for p, own in batches.items() if p.topic == self._topics[0]]
         if newest:
@@ -96,19 +78,16 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
         """Go back to each partition's commit, and return those."""
         # Cleared first: a rebalance while we wait for the brokers must not go unnoticed.
         self.disturbed = False
-        self._topic_ids = self._ask_topic_ids()
-        commits = {}
+        self._topic_ids, commits = self._ask_topic_ids(), {}
         for partition in sorted(self._consumer.assignment()):
             commit = self._consumer.committed(partition, metadata=True, timeout_ms=REQUEST_MS)
-            if commit and is_of_another_topic(commit, self._topic_ids.get(partition.topic, "")):
-                commit = None
-            # A partition that comes back keeps its old position unless told otherwise.
-            if commit:
+            if commit and not is_of_another_topic(commit, self._topic_ids.get(partition.topic, "")):
                 self._consumer.seek(partition, commit.offset)
-            else:
+            else:  # A partition that comes back keeps its old position unless told otherwise.
                 self._consumer.seek_to_beginning(partition)
+                commit = None
             commits[partition] = commit
-        self._ends, self.lag, self._paused = {}, None, False
+        self._ends, self.lag = {}, None
         self._consumer.resume(*commits)
         return commits
 
@@ -119,8 +98,7 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def set_paused(self, paused: bool) -> None:
         """Apply or release back-pressure. A paused consumer stays in the group."""
-        if paused != self._paused:
-            self._paused = paused
+        if paused != bool(self._consumer.paused()):
             switch = self._consumer.pause if paused else self._consumer.resume
             switch(*self._consumer.assignment())
 
@@ -142,12 +120,25 @@ class Group(ConsumerRebalanceListener):  # type: ignore[misc]
     def close(self) -> None:
         with suppress(KafkaError):
             self._consumer.close(autocommit=False, timeout_ms=3000)
-        with suppress(KafkaError):
-            if self._admin:
-                self._admin.close()
+            if self._admin.cache_info().currsize:
+                self._admin().close()
+
+    def _is_rebalancing(self) -> bool:
+        """A leader that rejoins for new partitions never finishes if a poll ends in between."""
+        now, generation = time.monotonic(), self._consumer.group_metadata().generation_id
+        if is_stable := self.is_stable():
+            self._stalls_at = now + JOIN_SECONDS
+        elif generation != self._generation:  # It has joined, or must begin again with -1.
+            self._stalls_at = now + (SYNC_SECONDS if generation > 0 else JOIN_SECONDS)
+        elif now > self._stalls_at:
+            log.warning("still not a member of the consumer group; joining afresh")
+            self.disturbed, self._stalls_at = True, now + JOIN_SECONDS
+            self._consumer.unsubscribe()
+            self._consumer.subscribe(self._topics, listener=self)
+        self._generation = generation
+        return not is_stable
 
     def _ask_topic_ids(self) -> dict[str, str]:
         """Brokers before 2.8 have none."""
-        self._admin = self._admin or connect(KafkaAdminClient, self._config)
-        topics = self._admin.describe_topics(self._topics)
+        topics = self._admin().describe_topics(self._topics)
         return {topic["name"]: str(topic["topic_id"]) for topic in topics if topic.get("topic_id")}

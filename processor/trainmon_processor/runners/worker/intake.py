@@ -2,9 +2,9 @@
 
 from array import array
 from bisect import bisect_left, insort
+from collections import Counter
 from collections.abc import Sequence
 from itertools import filterfalse
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,11 +14,10 @@ from trainmon_processor.config import Limits
 from trainmon_processor.model.assignments import HostKey
 from trainmon_processor.rollup.reader import SampleReader
 from trainmon_processor.rollup.samples import Samples, Schema
+from trainmon_processor.stores.base import Rejected
 
 SERIES_PERIOD = 300 * SECOND
 MOST_LINES = 100_000  # of a record; millions of short, bad ones would take seconds to refuse
-
-_time_of = attrgetter("time")
 
 
 class Refusal(NamedTuple):
@@ -26,9 +25,28 @@ class Refusal(NamedTuple):
     text: bytes  # a line, or a whole record
 
 
-class Reading(NamedTuple):
-    samples: list[Samples]
-    refusals: list[Refusal]
+Reading = tuple[list[Samples], list[Refusal]]
+
+
+class Counts(Counter[str]):
+    """By the names of `WORKER_COUNTS`, less `_delta`. It also keeps what was refused."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.refused: list[tuple[str, bytes | None, list[Refusal]]] = []  # with its source and key
+
+    def refuse(self, record: Any, refusals: list[Refusal]) -> None:
+        self["rejected_lines"] += sum(r.text.rstrip().count(b"\n") + 1 for r in refusals)
+        self.refused.append((place_of(record), record.key, refusals))
+
+    def reject(self, rejections: Sequence[Rejected]) -> None:
+        self["rejected_points"] += sum(r.count_of_points for r in rejections)
+        if refusals := [Refusal(r.reason, r.lines.rstrip(b"\n")) for r in rejections]:
+            self.refused.append(("store", None, refusals))
+
+
+def place_of(record: Any) -> str:
+    return f"{record.topic}[{record.partition}] offset {record.offset}"
 
 
 class _Series(msgspec.Struct):
@@ -51,60 +69,42 @@ class Intake:
         self._series: dict[HostKey, _Series] = {}
         self._reader = SampleReader()
 
-    def read_run(self, records: Sequence[Any], now: int) -> Reading:
-        """Read several of a host's records as one."""
-        first, last = records[0].offset, records[-1].offset
-        reading = self.read(b"".join([record.value or b"" for record in records]), first, now)
-        for tick in reading.samples:
+    def read(self, value: bytes, now: int, first: int = 0, last: int = 0) -> Reading:
+        """Read one record, or a host's records from the offset `first` to `last` as one."""
+        limits, latest = self._limits, now + self._limits.clock_ahead.nanoseconds
+        if len(value) > (most := limits.record_bytes):
+            return [], [Refusal(f"the record is over limits.record_bytes ({most})", value)]
+        if len(value) > MOST_LINES and value.count(b"\n") > MOST_LINES:
+            return [], [Refusal(f"the record has over {MOST_LINES} lines", value)]
+        reading = self._parse(value, latest, first)
+        if isinstance(reading, str):
+            reading = [], []
+            for line in value.split(b"\n"):
+                own = self._parse(line, latest, first)
+                samples, refusals = ([], [Refusal(own, line)]) if isinstance(own, str) else own
+                reading[0].extend(samples)
+                reading[1].extend(refusals)
+        for tick in reading[0]:
             tick.last_offset = last
         return reading
-
-    def read(self, value: bytes, offset: int, now: int) -> Reading:
-        limits = self._limits
-        if len(value) > limits.record_bytes:
-            reason = f"the record is over limits.record_bytes ({limits.record_bytes})"
-            return Reading([], [Refusal(reason, value)])
-        if len(value) > MOST_LINES and value.count(b"\n") > MOST_LINES:
-            return Reading([], [Refusal(f"the record has over {MOST_LINES} lines", value)])
-        latest = now + limits.clock_ahead.nanoseconds
-        if (
-            len(value) <= limits.line_bytes
-            or max(map(len, value.split(b"\n"))) <= limits.line_bytes
-        ):
-            reading = self._parse(value, offset)
-            if not self._objection(reading.samples, latest):
-                return reading
-        return self._read_each_line(value, offset, latest)
 
     def forget(self, host: HostKey) -> None:
         self._series.pop(host, None)
 
-    def _parse(self, value: bytes, offset: int) -> Reading:
+    def _parse(self, text: bytes, latest: int, offset: int) -> Reading | str:
+        """The samples and the malformed lines, or the limit that some line exceeds."""
+        most = self._limits.line_bytes
+        if len(text) > most and max(map(len, text.split(b"\n"))) > most:
+            return f"the line is over limits.line_bytes ({most})"
         errors: list[tuple[int, ValueError]] = []
-        samples = self._reader.read(value, lambda *error: errors.append(error), offset)
-        lines = value.split(b"\n") if errors else []
-        return Reading(samples, [Refusal(str(error), lines[place]) for place, error in errors])
-
-    def _read_each_line(self, value: bytes, offset: int, latest: int) -> Reading:
-        reading = Reading([], [])
-        too_long = f"the line is over limits.line_bytes ({self._limits.line_bytes})"
-        for line in value.split(b"\n"):
-            if len(line) > self._limits.line_bytes:
-                reading.refusals.append(Refusal(too_long, line))
-                continue
-            samples, refusals = self._parse(line, offset)
-            if objection := self._objection(samples, latest):
-                refusals.append(Refusal(objection, line))
-            else:
-                reading.samples.extend(samples)
-            reading.refusals.extend(refusals)
-        return reading
+        samples = self._reader.read(text, lambda *error: errors.append(error), offset)
+        lines = text.split(b"\n") if errors else []
+        refusals = [Refusal(str(error), lines[place]) for place, error in errors]
+        return (samples and self._objection(samples, latest)) or (samples, refusals)
 
     def _objection(self, samples: list[Samples], latest: int) -> str | None:
         """Why not all of one host's samples may pass. If they may, their series are counted."""
-        if not samples:
-            return None
-        host, newest = samples[0].host, max(map(_time_of, samples))
+        host, newest = samples[0].host, max([tick.time for tick in samples])
         # One sample from the far future would make all its host's real ones late.
         if newest > latest:
             seconds = self._limits.clock_ahead

@@ -2,138 +2,61 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from trainmon_agent.times import SECOND
 from trainmon_agent.wire.lineprotocol import Point, Value
 from trainmon_processor.config import Config
 from trainmon_processor.model.assignments import HostKey
 from trainmon_processor.model.catalogue import NODE_AGENT
-from trainmon_processor.model.pipeline_metrics import FEED, REPORT_SECONDS, WORKER, WORKER_COUNTS
-from trainmon_processor.rollup.tables import Rollups, Table
-from trainmon_processor.runners.worker.partitions import SamplesPartition
-from trainmon_processor.schedulers.topic import Key, TopicFeed
-
-
-class Snapshot(NamedTuple):
-    """The worker's health at one moment. It is immutable, so another thread can read it."""
-
-    taken: int
-    gauges: Mapping[str, Value] = {}
-    counts: Mapping[str, int] = {}
-    stored_until: int = 0
-    feeds: Mapping[Key, int] = {}  # each with the time up to which it is complete
-    silences: Mapping[HostKey, float] = {}  # seconds, of the hosts that count as silent
-    agents: Mapping[HostKey, Mapping[str, Value]] = {}  # the newest fields of `node_agent`
-
-    def gauges_at(self, now: int) -> dict[str, Value]:
-        """Ages are worked out when asked for, so that they grow while a worker is stuck."""
-        gauges = dict(self.gauges)
-        if self.stored_until:
-            gauges["freshness_seconds"] = (now - self.stored_until) / SECOND
-        return gauges
-
-    def feed_ages(self, now: int) -> dict[Key, float]:
-        return {feed: max(0.0, (now - until) / SECOND) for feed, until in self.feeds.items()}
-
-
-class Every:
-    """Tells when something that recurs is due."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._next = time.monotonic() + seconds
-
-    def is_due(self) -> bool:
-        now = time.monotonic()
-        if now < self._next:
-            return False
-        self._next = now + self._seconds
-        return True
+from trainmon_processor.model.pipeline_metrics import FEED, WORKER, WORKER_COUNTS
+from trainmon_processor.rollup.tables import Rollups
+from trainmon_processor.schedulers.topic import Key
 
 
 class SelfReport:
-    """Takes snapshots of the worker's health, and turns them into points."""
+    """Each mapping is replaced and never changed, so that another thread can read it."""
 
     def __init__(self, config: Config) -> None:
-        self.snapshot = Snapshot(time.time_ns())
-        self._snapshots, self._points = Every(1), Every(REPORT_SECONDS)
-        self._name = f"{os.uname().nodename}:{os.getpid()}"
-        self._window = config.window.nanoseconds
-        self._silent_after = config.silent_after
-        self._newest_end = 0
-        self._agents: dict[HostKey, Mapping[str, Value]] = {}
+        self._config, self._stored_until, self.updated = config, 0, time.time_ns()
+        self._figures: Mapping[str, int] = {}  # its gauges, and its counts since it started
         self._reported: Mapping[str, int] = {}
+        self._feeds: Mapping[Key, int] = {}  # each with the time up to which it is complete
+        self.silences: Mapping[HostKey, float] = {}  # seconds, of the hosts that count as silent
+        self.agents: Mapping[HostKey, Mapping[str, Value]] = {}  # the newest of `node_agent`
 
     def note_stored(self, rollups: Rollups) -> None:
         for table in rollups.tables("node", NODE_AGENT, "task"):
-            ends = table.times + self._window
-            # A clock that is ahead must not hide a delay.
-            self._newest_end = int(ends.max(where=ends <= time.time_ns(), initial=self._newest_end))
+            ends = table.times + self._config.window.nanoseconds
+            is_past = ends <= time.time_ns()  # A clock that is ahead must not hide a delay.
+            self._stored_until = int(ends.max(where=is_past, initial=self._stored_until))
             if table.measurement == NODE_AGENT:
-                fields = (point.fields for point in table.points())
-                self._agents.update(zip(_hosts_of(table), fields, strict=True))
+                newest = {HostKey.from_tags(own.tags): own.fields for own in table.points()}
+                self.agents = {**self.agents, **newest}
 
     def update(
-        self,
-        partitions: Sequence[SamplesPartition],
-        gauges: Mapping[str, int],
-        counts: Mapping[str, int],
-        topic: TopicFeed,
-        leaving: bool,
-    ) -> list[Point]:
-        """Take a snapshot and give the points to store, each if it is due."""
-        if not self._snapshots.is_due() and not leaving:
-            return []
-        feeds = {
-            feed: watermark.complete_until for feed, watermark in topic.live_watermarks().items()
-        }
-        hosts = set[HostKey]().union(*(partition.last_heard for partition in partitions))
-        for gone in self._agents.keys() - hosts:
-            del self._agents[gone]
-        silent = self._silences(partitions)
-        self.snapshot = Snapshot(
-            time.time_ns(),
-            {**gauges, "hosts": len(hosts), "silent_hosts": len(silent)},
-            counts,
-            self._newest_end,
-            feeds,
-            silent,
-            dict(self._agents),
-        )
-        return self._as_points(leaving) if self._points.is_due() or leaving else []
+        self, figures: Mapping[str, int], feeds: Mapping[Key, int], quiet: Mapping[HostKey, float]
+    ) -> None:
+        """`quiet` has the seconds since each of the worker's hosts was heard."""
+        self._feeds, self.updated, limit = feeds, time.time_ns(), self._config.silent_after
+        self.agents = {host: own for host, own in self.agents.items() if host in quiet}
+        self.silences = {host: seconds for host, seconds in quiet.items() if seconds > limit}
+        self._figures = {**figures, "hosts": len(quiet), "silent_hosts": len(self.silences)}
 
-    def _silences(self, partitions: Sequence[SamplesPartition]) -> dict[HostKey, float]:
-        quiet = {
-            host
-            for partition in partitions
-            for host, at in partition.last_heard.items()
-            if partition.now - at > self._silent_after
-        }
-        # A host that has moved is silent only where it used to be.
-        least = {
-            host: min(p.now - p.last_heard[host] for p in partitions if host in p.last_heard)
-            for host in quiet
-        }
-        return {host: seconds for host, seconds in least.items() if seconds > self._silent_after}
+    def figures_at(self, now: int) -> dict[str, float]:
+        """Ages are worked out when asked for, so that they grow while a worker is stuck."""
+        age = {"freshness_seconds": (now - self._stored_until) / SECOND}
+        return {**self._figures, **(age if self._stored_until else {})}
 
-    def _as_points(self, leaving: bool) -> list[Point]:
-        """The last snapshot, with its counts since the previous call. Only those if `leaving`."""
-        snapshot, now = self.snapshot, self.snapshot.taken
-        fields = {} if leaving else snapshot.gauges_at(now)
-        for metric in WORKER_COUNTS:
-            name = metric.name.removesuffix("_delta")
-            fields[metric.name] = snapshot.counts.get(name, 0) - self._reported.get(name, 0)
-        self._reported = snapshot.counts
-        return [
-            Point(WORKER, {"worker": self._name}, fields, now),
-            *(
-                Point(FEED, feed.tags(), {"age_seconds": age}, now)
-                for feed, age in snapshot.feed_ages(now).items()
-            ),
-        ]
+    def feed_ages(self, now: int) -> dict[Key, float]:
+        return {feed: max(0.0, (now - until) / SECOND) for feed, until in self._feeds.items()}
 
-
-def _hosts_of(table: Table) -> list[HostKey]:
-    return [HostKey.from_tags(head.tags) for head in table.heads]
+    def points(self, leaving: bool) -> list[Point]:
+        """Its gauges, unless it is `leaving`, and its counts since the previous call."""
+        gauges, counts = self.figures_at(now := self.updated), {}
+        for name in (metric.name.removesuffix("_delta") for metric in WORKER_COUNTS):
+            counts[f"{name}_delta"] = gauges.pop(name, 0) - self._reported.get(name, 0)
+        self._reported, worker = self._figures, {"worker": f"{os.uname().nodename}:{os.getpid()}"}
+        ages = self.feed_ages(now).items()
+        points = [Point(FEED, feed.tags(), {"age_seconds": age}, now) for feed, age in ages]
+        return [Point(WORKER, worker, counts if leaving else {**gauges, **counts}, now), *points]

@@ -1,6 +1,5 @@
 """Kafka, its consumer group and a store, in memory, around real workers and a real healer."""
 
-from collections import defaultdict
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -8,15 +7,14 @@ from kafka import TopicPartition
 
 from tests.helpers import SECOND, by_identity
 from trainmon_processor.model.assignments import Assignments
-from trainmon_processor.query.entries import progress_to_resume
-from trainmon_processor.query.findings import findings_to_resume
-from trainmon_processor.query.known_nodes import nodes_to_resume, read_news
-from trainmon_processor.rollup.parts import partition_of
+from trainmon_processor.query.known_nodes import read_news
 from trainmon_processor.runners.healing.healer import Healer
+from trainmon_processor.runners.progress import unseen
 from trainmon_processor.runners.worker import requests as ask
-from trainmon_processor.runners.worker.bundles import decode_bundle, encode_bundles, encode_calls
+from trainmon_processor.runners.worker.bundles import decode_bundle, encode_bundles
+from trainmon_processor.runners.worker.clock import Clock
+from trainmon_processor.runners.worker.intake import Counts
 from trainmon_processor.runners.worker.machine import Worker
-from trainmon_processor.runners.worker.partitions import Counts
 from trainmon_processor.stores.base import StoreUnavailable
 from trainmon_processor.stores.selection import Query
 
@@ -35,7 +33,7 @@ class World:
         self.logs = {TopicPartition(topic, n): [] for topic in topics for n in range(PARTITIONS)}
         self.commits, self.members, self.generation = {}, [], 0
         self.store_is_down = False
-        self.healer = Healer(config, store, self)
+        self.healer = Healer(config, store, self, unseen)
 
     def append(self, topic, partition, value):
         log = self.logs[TopicPartition(topic, partition)]
@@ -77,7 +75,7 @@ class Process:
     def clock(self):
         # No two machines' clocks agree to the nanosecond.
         wall = self.world.now + self._skew
-        return ask.Clock(wall, self.world.now / SECOND)
+        return Clock(wall, self.world.now / SECOND)
 
     def step(self, records=1000, requests=1000):
         """Read up to so many records of each partition, and stop before that many-th request."""
@@ -105,13 +103,13 @@ class Process:
             keys = [key for n, key in enumerate(world.logs) if n % size == place]
             commits = {key: world.commits.get(key) for key in keys}
             self._positions = {key: own.offset if own else 0 for key, own in commits.items()}
-            worker.assign(ask.Membership(commits, PARTITIONS, self._was_evicted))
+            worker.assign(commits, PARTITIONS, self._was_evicted)
             self._generation, self._was_evicted = world.generation, False
             return
         batches = {
             key: world.logs[key][position : position + most]
             for key, position in self._positions.items()
-            if position < len(world.logs[key]) and not worker.is_store_down
+            if position < len(world.logs[key]) and not worker.store_failures
         }
         worker.receive(batches)
         for key, batch in batches.items():
@@ -135,29 +133,19 @@ class Process:
 
     def _answer(self, request):
         world = self.world
-        if world.store_is_down and isinstance(request, ask.Write | ask.ReadFindings):
-            raise StoreUnavailable("down")
         match request:
-            case ask.ReadFindings(open_kinds):
-                return findings_to_resume(world.store, open_kinds)
-            case ask.ReadNodes():
-                return nodes_to_resume(world.store, {})
-            case ask.ReadNews():
-                return None if world.store_is_down else read_news(world.store)
-            case ask.ReadEntries(tasks):
-                return progress_to_resume(world.store, tasks)
+            case ask.Read(query) if query is read_news and world.store_is_down:
+                return None
+            case ask.Read() | ask.Write() if world.store_is_down:
+                raise StoreUnavailable("down")
+            case ask.Read(query):
+                return query(world.store)
             case ask.ReadParts(partition, _, before):
                 records = world.logs[partition][:before]
                 return [part for record in records for part in decode_bundle(record.value).parts]
             case ask.SendParts(parts, calls):
-                by_partition = defaultdict(list)
-                for part in parts:
-                    by_partition[partition_of(part.task, PARTITIONS)].append(part)
-                for partition, own in by_partition.items():
-                    for record in encode_bundles(own):
-                        world.append(world.config.kafka.parts_topic, partition, record)
-                for record in encode_calls(calls) if calls else ():
-                    world.append(world.config.kafka.parts_topic, 0, record)
+                for partition, record in encode_bundles(parts, calls, PARTITIONS):
+                    world.append(world.config.kafka.parts_topic, partition, record)
             case ask.Write(points):
                 world.store.write(points)
                 return self.clock()

@@ -1,5 +1,6 @@
 """The task stage in a backlog, during which no timeout runs."""
 
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,8 @@ from trainmon_processor.model.assignments import Assignments
 from trainmon_processor.rollup import task_stage
 from trainmon_processor.rollup.node_stage import NodeStage
 from trainmon_processor.runners.worker.bundles import encode_bundles
-from trainmon_processor.runners.worker.partitions import Counts, Output, PartsPartition
+from trainmon_processor.runners.worker.intake import Counts
+from trainmon_processor.runners.worker.partitions import Output, PartsPartition
 
 WINDOWS = 200
 TASKS = Assignments(pod(host=host) for host in ("n1", "n2", "n3", "dead"))
@@ -31,15 +33,17 @@ def test_a_dead_node_holds_no_more_parts_than_there_is_room_for(monkeypatch, lag
     key, budget = TopicPartition("parts", 0), task_stage.PartsBudget()
     partition, out, readings = PartsPartition(key, None, Counts(), Config(), budget, 0), Output(), 0
     for offset, part in enumerate(topic):
-        (value,) = encode_bundles([part])
+        ((_, value),) = encode_bundles([part])
         partition.consume([SimpleNamespace(offset=offset, value=value)], TASKS, 0, out)
         assert partition._stage.parts_held <= 120
     assert len(out.tasks) >= WINDOWS - 60
     for partition.now in range(1, 40):
         partition.expire(TASKS, out)
-        if wanted := partition.windows_to_read_again(TASKS):
-            partition.complete(wanted, topic, TASKS, out)
+        steps = partition.complete_windows(TASKS, out)
+        with suppress(StopIteration):
+            next(steps)
             readings += 1
+            steps.send(topic)
 
     stored = by_identity(task_stage.merge_parts(out.tasks))
     assert sorted(fields["gpu_util_pct"] for fields in stored.values()) == sorted(

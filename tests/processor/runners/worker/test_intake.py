@@ -5,7 +5,8 @@ from trainmon_processor.runners.worker.intake import Intake
 
 
 def refused(intake, *lines):
-    return [refusal.text + b"\n" for refusal in intake.read(b"".join(lines), 0, at(300)).refusals]
+    _, refusals = intake.read(b"".join(lines), at(300))
+    return [refusal.text + b"\n" for refusal in refusals]
 
 
 def test_known_series_outlast_a_flood_and_old_ones_make_room_after_five_minutes():
@@ -17,5 +18,5 @@ def test_known_series_outlast_a_flood_and_old_ones_make_room_after_five_minutes(
 
 
 def test_a_record_of_countless_lines_is_refused_whole():
-    (refusal,) = Intake(Limits()).read(b"x\n" * 10**6, 0, at(0)).refusals
+    _, (refusal,) = Intake(Limits()).read(b"x\n" * 10**6, at(0))
     assert "over 100000 lines" in refusal.reason

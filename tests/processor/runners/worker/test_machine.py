@@ -65,7 +65,7 @@ def test_any_schedule_of_faults_ends_as_a_replay(seed):
 
 
 def test_the_schedules_notice_a_worker_that_marks_nothing_stale(monkeypatch):
-    monkeypatch.setattr(Staleness, "_store_ranges", lambda *_: None)
+    monkeypatch.setattr(Staleness, "_store_range", lambda *_: None)
     assert any(map(differences, range(20)))
 
 
@@ -195,6 +195,16 @@ def test_a_change_that_the_feed_brings_in_time_needs_no_healing(world):
     tell(ended := [replace(pod, end=at(35), state="done") for pod in PODS], 1000)
     settle(world, process)
     assert not states(world) and world.rollups() == replay(world.sent, ended)
+
+
+@pytest.mark.parametrize("change", [{"labels": ("team=b",)}, {"user": "u2"}, {"cpus": 4.0}])
+def test_a_pod_that_is_only_described_anew_needs_no_healing(world, change):
+    process = world.start_worker()
+    send(world, 60)
+    settle(world, process)
+    world.assignments = Assignments(replace(pod, **change) for pod in PODS)
+    settle(world, process)
+    assert not states(world)
 
 
 def test_what_kafka_no_longer_has_is_kept_as_lost_and_the_rest_is_healed(world):

@@ -55,8 +55,8 @@ def test_a_bad_line_is_refused_in_its_own_records_name_and_its_tick_is_kept(worl
     for value in (good[0], line("n1", 1, 1, util="x"), good[1]):
         world.append(world.config.kafka.samples_topic, 0, value)
     settle(world, process)
-    (refused,) = process.counts.take_refused()
-    assert refused.source.endswith("offset 1") and process.counts["records"] == 3
+    ((source, _, _),) = process.counts.refused
+    assert source.endswith("offset 1") and process.counts["records"] == 3
     assert world.rollups() == replay(good, PODS)
 
 
