@@ -5,13 +5,17 @@ safe in a small container and enough for a long log, so the limit follows the me
 """
 
 import os
+import re
 import resource
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from trainmon_agent.errors import TrainmonError
 
+MOST_LINES = 4_000_000  # of a file that is read whole
+# What the costliest reader takes of memory. tests/input/test_limits.py holds them to it.
+_COPIES_OF_TEXT, _LINE_BYTES, _VALUE_BYTES = 8, 600, 300
 _MIB = 2**20
 _ALWAYS_FITS = 16 * _MIB
 _SEPARATORS = b",;|\t\n\r=[{<"
@@ -25,6 +29,20 @@ def count_values(data: bytes) -> int:
     """About how many cells, words, elements and lines it has, whatever its format."""
     classes = data.translate(_CLASSES, delete=b"\0")  # Half of UTF-16's bytes are zeros.
     return classes.count(b",") + classes.count(b" w") - classes.count(b", w")
+
+
+def check_room_for_text(path: Path, pieces: Sequence[bytes]) -> None:
+    lines = max(sum(piece.count(end) for piece in pieces) for end in (b"\n", b"\r"))
+    if lines > MOST_LINES:
+        raise TrainmonError(f"{path}: has more than {MOST_LINES:,} lines; split it")
+    text_bytes = sum(map(len, pieces)) * max(map(_character_width, pieces), default=1)
+    values = sum(map(count_values, pieces))
+    check_room(path, _COPIES_OF_TEXT * text_bytes + _LINE_BYTES * lines + _VALUE_BYTES * values)
+
+
+def _character_width(data: bytes) -> int:
+    """Python stores every character of a text in as many bytes as its widest needs."""
+    return 1 if data.isascii() else 4 if re.search(rb"[\xf0-\xff]", data) else 2
 
 
 def check_room(path: Path, needed_bytes: int) -> None:

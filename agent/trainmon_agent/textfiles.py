@@ -15,16 +15,13 @@ from pathlib import Path
 from typing import IO, cast
 
 from trainmon_agent.errors import TrainmonError, UsageError
-from trainmon_agent.memory import check_room, count_values
+from trainmon_agent.memory import check_room_for_text
 
 log = logging.getLogger(__name__)
 
 STANDARD_INPUT = Path("-")
 MAX_TEXT_BYTES = 256 * 2**20
-MOST_LINES = 4_000_000  # of a file that is read whole
-LONGEST_LINE = 64 * 2**10  # of one that is read line by line
-# What the costliest reader takes of memory. tests/input/test_limits.py holds them to it.
-_COPIES_OF_TEXT, _LINE_BYTES, _VALUE_BYTES = 8, 600, 300
+LONGEST_LINE = 64 * 2**10  # of a file that is read line by line
 # Colours and cursor moves, a window's title, and the character set that `tput sgr0` selects.
 TERMINAL_CODE = r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\([A-Z0-9])"
 _FOREIGN_WORD = rb"[A-Za-z]{0,20}[\x80-\xff][\x80-\xffA-Za-z]{0,200}"
@@ -41,8 +38,13 @@ def read_text(path: Path, keep_returns: bool = False) -> str:
 
     `keep_returns` leaves the carriage returns with which a progress line redraws itself.
     """
-    data = _read_within_limits(path)
-    encoding = unicode_encoding(data)
+    with _open_bytes(path) as stream:
+        # In pieces, since one large read reserves all that it may need.
+        pieces = list(islice(iter(partial(stream.read, 2**20), b""), MAX_TEXT_BYTES // 2**20 + 1))
+    if sum(map(len, pieces)) > MAX_TEXT_BYTES:
+        raise TrainmonError(f"{path}: larger than {MAX_TEXT_BYTES // 2**20} MiB; split it")
+    check_room_for_text(path, pieces)
+    encoding = unicode_encoding(data := b"".join(pieces))
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
@@ -54,28 +56,6 @@ def read_text(path: Path, keep_returns: bool = False) -> str:
         lone_return = "\r" if keep_returns and "\n" in text else "\n"
         text = re.sub(r"\r+\n?", lambda end: "\n" if "\n" in end[0] else lone_return, text)
     return re.sub(TERMINAL_CODE, "", text) if "\x1b" in text else text
-
-
-def _read_within_limits(path: Path) -> bytes:
-    with _open_bytes(path) as stream:
-        # In pieces, since one large read reserves all that it may need.
-        pieces: list[bytes] = []
-        for piece in iter(partial(stream.read, 2**20), b""):
-            if len(pieces) * 2**20 >= MAX_TEXT_BYTES:
-                raise TrainmonError(f"{path}: larger than {MAX_TEXT_BYTES // 2**20} MiB; split it")
-            pieces.append(piece)
-    lines = max(sum(piece.count(end) for piece in pieces) for end in (b"\n", b"\r"))
-    if lines > MOST_LINES:
-        raise TrainmonError(f"{path}: has more than {MOST_LINES:,} lines; split it")
-    text_bytes = sum(map(len, pieces)) * max(map(_character_width, pieces), default=1)
-    values = sum(map(count_values, pieces))
-    check_room(path, _COPIES_OF_TEXT * text_bytes + _LINE_BYTES * lines + _VALUE_BYTES * values)
-    return b"".join(pieces)
-
-
-def _character_width(data: bytes) -> int:
-    """Python stores every character of a text in as many bytes as its widest needs."""
-    return 1 if data.isascii() else 4 if re.search(rb"[\xf0-\xff]", data) else 2
 
 
 def without_prompts(text: str) -> str:
@@ -146,13 +126,13 @@ def _code_page(path: Path, data: bytes, encoding: str) -> str | None:
     """The legacy code page of bytes that are not in `encoding`, or None if they are damaged."""
     import chardet
 
-    # Tables and logs repeat a few names in much ASCII, which misleads it. So it sees each once.
     lines = b"".join(islice((line for line in io.BytesIO(data) if not line.isascii()), 1000))
-    found = islice(re.finditer(_FOREIGN_WORD, lines), 10_000)
-    words = b" ".join({word[0].translate(None, _ASCII): word[0] for word in found}.values())
-    text = words.decode(errors="replace")
+    found = [word[0] for word in islice(re.finditer(_FOREIGN_WORD, lines), 10_000)]
+    text = b" ".join(found).decode(errors="replace")
     if encoding != "utf-8-sig" or sum(not c.isascii() for c in text) > 2 * text.count("\ufffd"):
         return None
+    # Tables and logs repeat a few names in much ASCII, which misleads chardet. It sees each once.
+    words = b" ".join({word.translate(None, _ASCII): word for word in found}.values())
     # It knows no rare or traditional Chinese characters, which are pairs of high bytes too.
     otherwise = "gb18030" if re.search(rb"[\x81-\xfe]{2}", words) else "cp1252"
     guess = chardet.detect(words, include_encodings=_CODE_PAGES, no_match_encoding=otherwise)

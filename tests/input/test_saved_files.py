@@ -71,6 +71,11 @@ def test_damage_in_utf_8_is_not_taken_for_a_code_page(tmp_path):
     assert "".join(read_lines(path)).endswith("北京集群\udcff\n")
 
 
+def test_one_bad_byte_does_not_outweigh_a_name_that_is_repeated(tmp_path):
+    (path := tmp_path / "tasks.csv").write_bytes("a,n1,José\n".encode() * 40 + b"\xff\n")
+    assert read_text(path) == "a,n1,José\n" * 40 + "\ufffd\n"
+
+
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 @pytest.mark.parametrize("delimiter", ",;\t")
 @pytest.mark.parametrize("name", ["tasks.csv", "sacct.txt", "query-gpu.csv"])
