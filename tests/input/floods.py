@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tests.input.readers import READERS, clean
-from trainmon_agent import textfiles
+from trainmon_agent import memory, textfiles
 from trainmon_agent.errors import TrainmonError
 from trainmon_agent.settings import yamlnodes
 
@@ -72,7 +72,7 @@ def estimate(path):
     def note(_, needed):
         asked.append(needed)
 
-    with patch.object(textfiles, "check_room", note), patch.object(yamlnodes, "check_room", note):
+    with patch.object(memory, "check_room", note), patch.object(yamlnodes, "check_room", note):
         text = textfiles.read_text(path)
         if path.suffix == ".yaml":
             with suppress(TrainmonError):
