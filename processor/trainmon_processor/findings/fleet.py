@@ -134,8 +134,8 @@ class FleetInEventTime(Fleet):
                 roll.hear(own, 0)
                 continue
             # While no node at all reports, none is to blame.
-            if 0 < own.time - newest <= roll.allowed(own.host.host):
-                self._clocks[cluster][0] += (own.time - newest) / SECOND
+            if (step := own.time - newest) > 0 and roll.allows(own.host.host, step):
+                self._clocks[cluster][0] += step / SECOND
             newest = self._newest[cluster] = max(newest, own.time)
             roll.now, own.ago = max(roll.now, newest), (newest - own.time) / SECOND
             roll.hear(own, 0)

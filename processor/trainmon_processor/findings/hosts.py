@@ -77,7 +77,11 @@ class HostWatch:
             for number, one in self._symptoms(table):
                 seen[number].append(one)
         for number, window in enumerate(windows):
-            host, own = window.host, seen.get(number, []) + self._unmeasured(window)
+            host, own = window.host, seen.get(number, [])
+            for detector in self._of_windows:  # These find the faults that no rollup shows.
+                for sighting in detector.look_unmeasured(window):
+                    if self._thresholds(sighting.pod).looks_for(detector.kind):
+                        own.append(_Seen(detector, *sighting))
             if own or host in self._streaks or host in self._flaps or host in self._registry:
                 self._judge(window, own, ReadDevices(window, number, by_name))
 
@@ -114,15 +118,6 @@ class HostWatch:
                     if self._thresholds(pod) is thresholds:
                         seen = _Seen(detector, place_of(head.tags), pod, symptom)
                         yield int(table.windows[row]), seen
-
-    def _unmeasured(self, window: HostWindow) -> list[_Seen]:
-        """The faults that no rollup shows."""
-        return [
-            _Seen(detector, *sighting)
-            for detector in self._of_windows
-            for sighting in detector.look_unmeasured(window)
-            if self._thresholds(sighting.pod).looks_for(detector.kind)
-        ]
 
     def _judge(self, window: HostWindow, seen: Sequence[_Seen], read: ReadDevices) -> None:
         host, end = window.host, window.start + self._window

@@ -81,11 +81,13 @@ class Roll:
         entry = self._entries.get(host)
         return self.is_dark or (entry is not None and entry.node.is_silent)
 
-    def allowed(self, host: str) -> int:
-        """How long this node may be quiet."""
+    def allows(self, host: str, quiet: int) -> bool:
+        """Whether this node may be quiet for so long."""
+        if quiet <= (least := self._policy.silent_after):
+            return True
         entry = self._entries.get(host)
         node = entry.node if entry else Node(host=host, last_heard=1)
-        return node.silence_allowed(self._policy.silent_after)
+        return quiet <= node.silence_allowed(least)
 
     def hear(self, heard: Heard, source: int) -> None:
         entry = self._entries.get(heard.host.host) or self._add(heard.host.host, heard.time)

@@ -87,6 +87,8 @@ class Coverage(msgspec.Struct, gc=False):
 class _Grouping:
     """Groups the devices that are sampled at the same instants, which share one coverage."""
 
+    __slots__ = ("_leaders", "_of_leaders", "_own", "_schema", "places")
+
     def __init__(self, places: Mapping[DeviceKey, int], schema: Schema | None = None) -> None:
         """`schema` is given if the window had a single tick, which covered all these devices."""
         self.places = places  # of each device's coverage
@@ -110,6 +112,8 @@ class Cadence:
 
     It is immutable, so an open window can be rolled up provisionally without changing it.
     """
+
+    __slots__ = ("_coverages", "_grouping", "lengths", "span")
 
     def __init__(
         self,

@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Sequence
-from operator import attrgetter
 
 from trainmon_agent.times import SECOND
 from trainmon_processor.model.assignments import Assignment, Assignments, HostKey, Span
@@ -16,7 +15,6 @@ from trainmon_processor.rollup.series_index import LONGEST_PAIR, SeriesIndex, ar
 
 # For this long after a pod ends, a process on its GPU is still attributed to it.
 _LEFTOVERS_SOUGHT = 7 * 86400 * SECOND
-_earliest_of = attrgetter("earliest")
 
 
 class Planner:
@@ -44,10 +42,14 @@ class Planner:
     ) -> tuple[Plan, Sequence[Samples], "array[int]"]:
         """The plan for a window, with the ticks that it indexes and the times of their lines."""
         start, end = span
-        times, since = _times(ticks), min(start, cadence.span[0], *map(_earliest_of, ticks))
+        times, schemas, since = array("q"), [], min(start, cadence.span[0])
+        for tick in ticks:
+            times += tick.times
+            schemas.append(tick.schema)
+            if tick.earliest < since:
+                since = tick.earliest
         records = assignments.on_host(self._host, since, max(end, cadence.span[1]))
         positions = _cache_key(span, ticks, records, cadence)
-        schemas = [tick.schema for tick in ticks]
         situation = schemas, are_in_order(ticks), records, positions, cadence.lengths
         if (
             self._plan
@@ -96,8 +98,13 @@ def _cache_key(
             if cadence.depends_on(moment):
                 return None
             moments.append(moment)
-    extents = [(start, end - 1), *[(tick.earliest, tick.time) for tick in ticks]]
-    positions = [
-        (moment <= first) - (moment > last) for moment in moments for first, last in extents
-    ]
-    return None if 0 in positions else positions
+    positions = []
+    for moment in moments:
+        if start < moment < end:
+            return None
+        positions.append(moment <= start)
+        for tick in ticks:
+            if tick.earliest < moment <= tick.time:
+                return None
+            positions.append(moment <= tick.earliest)
+    return positions

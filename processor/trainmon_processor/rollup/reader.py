@@ -53,11 +53,11 @@ _OURS = tuple(f"{name},".encode() for name in ROLLED_UP)
 _USUALLY_PLAIN = tuple(name for name in _OURS if not name.startswith(b"raw_job_"))
 _TEXT = b'-0"'  # stands for a quoted text; with the sign, it cannot continue a number
 _NUMERALS = b"0123456789.-"
-_NON_NUMERIC = f'{string.ascii_lowercase}_="'.encode()  # without these, the fields are a JSON list
-# NumPy would convert a Python number anew at each call.
-_MINUS, _MINUS_TO_NINE, _EQUALS = (
-    np.array(code, np.uint8) for code in (ord("-"), ord("9") - ord("-"), ord("="))
-)
+# These two make the fields a JSON list. What may stand beside a number is kept as white space, so
+# that a numeral in a name or after a suffix makes the list invalid.
+_OF_NAMES = string.ascii_lowercase.replace("i", "_").encode()
+_BLANKED = bytes.maketrans(b'=i"', b"\t  ")
+_TAB, _MINUS = (np.array(ord(sign), np.uint8) for sign in "\t-")  # NumPy is quicker with its own
 _EXPONENT = re.compile(rb"=(-?[0-9]{1,20}(?:\.[0-9]{1,20})?e[-+][0-9]{2})(?=,|\Z)")
 _PLAIN_FIELD = re.compile(r'([a-z_]+)=(?:(")|(i?))')
 
@@ -123,11 +123,10 @@ class SampleReader:
         try:
             if not instants.replace(b"\n", b"").isdigit():
                 return None
-            if not _numerals_are_values(body):
-                body, exponents = _EXPONENT.subn(_written_out, body)
-                if not (exponents and _numerals_are_values(body)):
-                    return None
-            numbers = _decode_numbers(b"[%b]" % body.translate(None, _NON_NUMERIC))
+            try:
+                numbers = _numbers_in(body)
+            except ValueError:
+                numbers = _numbers_in(body := _EXPONENT.sub(_written_out, body))
             times = _decode_times(b"[%b]" % instants.replace(b"\n", b","))
             key, skeleton = hash(b"\n".join(series)), body.translate(None, _NUMERALS)
             schema = self._schemas.get(key)
@@ -140,13 +139,13 @@ class SampleReader:
         return Samples(schema, packed, array("q", times), min(times), max(times), offset)
 
 
-def _numerals_are_values(body: bytes) -> bool:
-    """Whether a run of numerals starts after each equals sign, and nowhere else."""
-    codes = np.frombuffer(b",%b," % body, np.uint8)
-    is_numeral = codes - _MINUS <= _MINUS_TO_NINE  # with "/", which JSON refuses
-    starts: bytes = (is_numeral[1:] > is_numeral[:-1]).tobytes()
-    after_equals: bytes = (codes[:-1] == _EQUALS).tobytes()
-    return starts == after_equals
+def _numbers_in(body: bytes) -> list[float]:
+    """Raises ValueError unless a number follows each equals sign, and none stands elsewhere."""
+    text = b"[%b ]" % body.translate(_BLANKED, _OF_NAMES)
+    codes = np.frombuffer(text, np.uint8)
+    if np.count_nonzero((codes[:-1] == _TAB) & (codes[1:] < _MINUS)):
+        raise ValueError
+    return _decode_numbers(text)
 
 
 def _written_out(number: re.Match[bytes]) -> bytes:

@@ -19,6 +19,7 @@ from trainmon_processor.rollup.samples import ROLLED_UP
 from trainmon_processor.rollup.tables import Array
 
 _PLACES = {name: place for place, name in enumerate(TOTALS)}
+_METRICS = [total.metric for total in TOTALS.values()]
 _TERMS = {
     kind: [(total.name, total.terms[kind]) for total in TOTALS.values() if kind in total.terms]
     for kind in ROLLED_UP
@@ -113,7 +114,7 @@ class Totals:
     def columns(self) -> dict[Metric, Array]:
         in_use = np.count_nonzero(self._terms[:, 1], axis=1)
         columns = {
-            t.metric: self[t.name] for t, used in zip(TOTALS.values(), in_use, strict=True) if used
+            metric: self[metric.name] for metric, used in zip(_METRICS, in_use, strict=True) if used
         }
         for ratio, names in RATIO_TERMS.items():
             if in_use[_PLACES[ratio]]:

@@ -108,6 +108,8 @@ class _LossyPort:
 
     def symptom(self, rule: Settings) -> Symptom | None:
         time, is_lossy, _ = self._windows[-1]
+        if not is_lossy and len(self._bursts) < _FEWEST_BURSTS:
+            return None
         is_steady = all(lossy for _, lossy, _ in self._windows)
         symptom = None if is_steady else self._of_bursts(time, rule)
         if is_lossy and not symptom:
@@ -158,8 +160,8 @@ class PacketLoss(HostDetector[Settings]):
     pause = _LOOK_BACK_SECONDS
 
     def __init__(self) -> None:
-        # By host, and then by rule and port: each queue's rule is shown every window.
-        self._hosts: dict[str, dict[tuple[object, ...], _LossyPort]] = {}
+        # By host and device, and then by port and rule: each queue's rule is shown every window.
+        self._hosts: dict[str, dict[str, dict[tuple[object, ...], _LossyPort]]] = {}
 
     def look(self, nics: Table, thresholds: Thresholds) -> Iterator[tuple[int, Symptom]]:
         rule = thresholds.of(self)
@@ -174,38 +176,33 @@ class PacketLoss(HostDetector[Settings]):
         lossy = (dropping | (losses >= rule.loss_events_per_sec)).any(axis=0)
         if not (self._hosts or lossy.any()):
             return
-        # A window's ports are all of one host, so its first stands for the others.
-        firsts = np.flatnonzero(np.diff(nics.windows, prepend=-1))
-        watched = {host: {key[0] for key in ports} for host, ports in self._hosts.items()}
         for head in nics.heads[lossy]:
-            watched.setdefault(head.tags["host"], set()).add(head.tags["device"])
-        heads = nics.heads.tolist()
-        rows = np.array(
-            [
-                row
-                for first, end in pairwise([*firsts.tolist(), len(heads)])
-                if (devices := watched.get(heads[first].tags["host"]))
-                for row in range(first, end)
-                if heads[row].tags["device"] in devices
-            ],
-            int,
-        )
-        rows = rows[np.argsort(nics.times[rows], kind="stable")]
-        terms = _terms(rates[..., rows])
+            self._hosts.setdefault(head.tags["host"], {}).setdefault(head.tags["device"], {})
+        rows = self._watched_rows(nics)
+        terms = np.moveaxis(_terms(rates[..., rows]), -1, 0).copy()
         columns = (own.tolist() for own in (rows, nics.heads[rows], nics.times[rows], lossy[rows]))
-        for place, (row, head, time, is_lossy) in enumerate(zip(*columns, strict=True)):
-            ports = self._hosts.setdefault(head.tags["host"], {})
-            key = head.tags["device"], head.tags["port"], head.tags.get("cluster"), id(thresholds)
-            if not is_lossy and key not in ports:
-                continue
+        for row, head, time, is_lossy, own_terms in zip(*columns, terms, strict=True):
+            devices = self._hosts[head.tags["host"]]
+            ports = devices[head.tags["device"]]
+            key = head.tags["port"], head.tags.get("cluster"), id(thresholds)
             task = head.holder.task_key if head.holder else None
             if key in ports and not ports[key].goes_on(task, time):
                 del ports[key]
             if is_lossy and key not in ports:
                 ports[key] = _LossyPort(task)
             if port := ports.get(key):
-                port.add(time, is_lossy, terms[..., place])
-                others = (own for own in ports.values() if own is not port)
+                port.add(time, is_lossy, own_terms)
+                others = (o for own in devices.values() for o in own.values() if o is not port)
                 if (symptom := port.symptom(rule)) and not _is_outdone(symptom, others, rule):
                     yield row, _with_next_step(symptom, head)
-        self._hosts = {host: ports for host, ports in self._hosts.items() if ports}
+        self._hosts = {host: own for host, own in self._hosts.items() if any(own.values())}
+
+    def _watched_rows(self, nics: Table) -> Array:
+        """The rows of the devices that are or have been lossy, in order of time."""
+        heads, rows = nics.heads.tolist(), []
+        # A window's ports are all of one host, so its first stands for the others.
+        firsts = np.flatnonzero(np.diff(nics.windows, prepend=-1)).tolist()
+        for first, end in pairwise([*firsts, len(heads)]):
+            if devices := self._hosts.get(heads[first].tags["host"]):
+                rows += [row for row in range(first, end) if heads[row].tags["device"] in devices]
+        return np.array(rows, int)[np.argsort(nics.times[rows], kind="stable")]
