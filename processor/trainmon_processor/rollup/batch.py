@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import accumulate, chain
 
 import msgspec
 import numpy as np
@@ -76,8 +76,8 @@ class Batch:
             elif kind.name in DEVICE_DIMENSIONS:
                 yield _device_table(kind, rows, self._values[kind])
         columns = self._totals.columns()
-        has_head = np.not_equal(self._group_heads, None)  # type: ignore[call-overload]
-        is_node = np.isin(np.arange(len(has_head)), self._first_group)
+        has_head = self._group_heads.astype(bool)
+        is_node = np.arange(len(has_head)) == self._first_group[self._window_of_group]
         rows = Rows(self._group_heads, self._starts[self._window_of_group], self._window_of_group)
         for name, keep in (("node", has_head & is_node), ("pod", has_head & ~is_node)):
             own = {m: column for m, column in columns.items() if ONLY_ON.get(m.name, name) == name}
@@ -181,7 +181,7 @@ class Batch:
             is_of_kind[own_views] = True
             own = np.flatnonzero(is_of_kind[views])
             rows = self._row_of_view[views[own]]
-            values = {name: column[rows] for name, column in self._values[kind].items()}
+            values = {name: column.take(rows) for name, column in self._values[kind].items()}
             self._members[kind] = groups[own], values
             if kind is GPU:
                 if len(places := np.flatnonzero(slices[own] != WHOLE)):
@@ -214,7 +214,7 @@ class Batch:
 def _device_table(kind: Measurement, rows: Rows, values: Values) -> Table:
     dimension = DEVICE_DIMENSIONS[kind.name]
     columns: dict[Metric, Array] = {m: values[n] for n, m in dimension.own.items() if n in values}
-    keep = np.not_equal(rows.heads, None)  # type: ignore[call-overload]
+    keep = rows.heads.astype(bool)
     if kind is SOURCE:
         keep &= np.abs(values.get("ok", 1)) < 1
     elif kind is not GPU:  # drop rows that have only a counter's first reading
@@ -247,7 +247,7 @@ def _objects(lists: Iterable[Iterable[object]]) -> Array:
 
 
 def _firsts(lengths: Sequence[int]) -> Array:
-    return np.cumsum([0, *lengths])[:-1]
+    return np.fromiter(accumulate(lengths, initial=0), np.int64, len(lengths))
 
 
 def _owners(lengths: Sequence[int]) -> tuple[Array, Array]:

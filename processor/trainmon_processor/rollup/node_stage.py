@@ -93,8 +93,8 @@ class NodeStage:
         for host in list(self._hosts.values()):
             self._advance_watermark(host, time, 0)
             self._release(host, assignments, 0, output)
-            kept_for = max(LONGEST_INTERVAL, 4 * host.interval) + self._window
-            if not host.windows and time - host.newest > kept_for:
+            quiet = time - host.newest - self._window
+            if quiet > LONGEST_INTERVAL and quiet > 4 * host.interval and not host.windows:
                 self._forget(host, assignments, output)
         return output
 

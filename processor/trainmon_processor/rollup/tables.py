@@ -51,7 +51,7 @@ class Table:
         self, measurement: str, rows: Rows, columns: Mapping[Metric, Array], keep: Array
     ) -> None:
         self.measurement = measurement
-        self.heads, self.times, self.windows = (column[keep] for column in rows)
+        self.heads, self.times, self.windows = rows if keep.all() else (own[keep] for own in rows)
         self._metrics = list(columns)
         self._places = {metric.name: place for place, metric in enumerate(columns)}
         cells = np.array(list(columns.values())).reshape(len(columns), len(keep))
@@ -172,7 +172,6 @@ class Rollups(Sequence[Point]):
 
 def _by_time(lines: bytes | bytearray, times: Array) -> Iterable[tuple[bytes | bytearray, int]]:
     """A block of lines in pieces that each have one time."""
-    each = times.tolist()
-    if each.count(each[0]) == len(each):
-        return [(lines, each[0])]
-    return zip(BytesIO(lines), each, strict=True)
+    if (times == times[0]).all():
+        return [(lines, int(times[0]))]
+    return zip(BytesIO(lines), times.tolist(), strict=True)
