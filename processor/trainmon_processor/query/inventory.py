@@ -25,7 +25,7 @@ from trainmon_processor.stores.selection import Query
 Tags = Mapping[str, Sequence[str]]
 
 
-class Signs(NamedTuple):
+class Troubles(NamedTuple):
     """The nodes whose rollups show trouble, whether or not a finding says so."""
 
     blind: set[HostKey]  # no detector has judged them, and their cards have all stopped reporting
@@ -70,7 +70,7 @@ def newest_cards(
     return {key: dict(at_index[key].values()) for key in hosts if key in at_index}
 
 
-def current_nodes(store: StoreReader, tags: Tags) -> tuple[dict[HostKey, Node], Signs]:
+def current_nodes(store: StoreReader, tags: Tags) -> tuple[dict[HostKey, Node], Troubles]:
     """Every node that is known, retired ones too, and the trouble that their rollups show."""
     nodes = read_nodes(store, tags)
     windows = _last_windows(store, Query("node", tags, fields=[LAST_READING, "healthy"]))
@@ -83,7 +83,7 @@ def current_nodes(store: StoreReader, tags: Tags) -> tuple[dict[HostKey, Node], 
             nodes[key] = replace(node, is_silent=False, last_heard=heard[key])
     unrecorded = heard.keys() - nodes.keys()
     if not unrecorded:
-        return nodes, Signs(set(), unhealthy)
+        return nodes, Troubles(set(), unhealthy)
     newest: dict[str, int] = defaultdict(int)
     plausible = time.time_ns() + SILENT_AFTER  # A clock that is ahead must not silence the others.
     for key, last in heard.items():
@@ -109,7 +109,7 @@ def current_nodes(store: StoreReader, tags: Tags) -> tuple[dict[HostKey, Node], 
         nodes[key] = replace(node, is_silent=silence > node.silence_allowed())
         if cards_silence > node.silence_allowed():
             blind.add(key)
-    return nodes, Signs(blind, unhealthy)
+    return nodes, Troubles(blind, unhealthy)
 
 
 def reading_interval(store: StoreReader, key: HostKey, last: int) -> int:

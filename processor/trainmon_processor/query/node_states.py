@@ -16,7 +16,7 @@ from trainmon_processor.model.listing import Listing
 from trainmon_processor.model.nodes import FAULT_KINDS, HARDWARE_KINDS, SILENT_AFTER, Node
 from trainmon_processor.model.units import duration
 from trainmon_processor.query.findings import read_findings
-from trainmon_processor.query.inventory import Signs, Tags, current_nodes
+from trainmon_processor.query.inventory import Tags, Troubles, current_nodes
 from trainmon_processor.query.runs import Run
 from trainmon_processor.stores.base import StoreReader
 
@@ -86,7 +86,7 @@ def judge_nodes(
     store: StoreReader,
     tags: Tags,
     nodes: Mapping[HostKey, Node],
-    signs: Signs,
+    troubles: Troubles,
     states: Collection[str],
     limit: int | None = None,
     hosts: Collection[str] = (),
@@ -101,7 +101,7 @@ def judge_nodes(
         of_host[HostKey(finding.subject.cluster, finding.subject.host)].append(finding)
     by_key = {finding.subject.key: finding for finding in findings}
     rows = [
-        _status(node, signs, of_host.get(key, ()), by_key, clusters[key.cluster])
+        _status(node, troubles, of_host.get(key, ()), by_key, clusters[key.cluster])
         for key, node in sorted(nodes.items())
         if not hosts or key.host in hosts
     ]
@@ -154,7 +154,7 @@ def freshness_of(nodes: Iterable[Node]) -> dict[str, Freshness]:
 
 def _status(
     node: Node,
-    signs: Signs,
+    troubles: Troubles,
     findings: Sequence[Finding],
     by_key: dict[str, Finding],
     freshness: Freshness,
@@ -167,12 +167,12 @@ def _status(
         state, since, reasons = "retired", node.retired, [node.retired_because or "It is retired."]
     elif node.is_silent:
         state, since, reasons = "silent", node.last_heard or node.known_since, [_silence(node)]
-    elif node.key in signs.blind:
+    elif node.key in troubles.blind:
         word = device_word(card.vendor for card in node.cards)
         state, reasons = "faulty", [f"It reports, but its {len(node.cards)} {word}s no longer do."]
     elif hardware:
         state, since = "faulty" if faults else "degraded", min(f.since for f in faults or hardware)
-    elif node.key in signs.unhealthy and node.gpus:
+    elif node.key in troubles.unhealthy and node.gpus:
         state, reasons = "degraded", [_UNRAISED]
     if findings and not node.retired:
         # Its own silence is a reason already, but not a wider finding that explains it.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trainmon_agent.wire.vendors import vendor_named
 from trainmon_processor.simulator.jobs import Job
 
 
@@ -133,7 +134,8 @@ def throttled(job: Job, onset: float, strength: float) -> Culprit:
 
 def overheated(job: Job, onset: float, strength: float) -> Culprit:
     node, gpu = some_gpu(job)
-    extra = 30 + 15 * strength + 10 * (job.hardware.vendor == "ascend")
+    headroom = (vendor_named(job.hardware.vendor).max_temp_celsius or 85) - 85
+    extra = 30 + 15 * strength + headroom
     job.extra_celsius[job.between(onset), node, gpu] = extra
     return Culprit(node, gpu)
 
@@ -141,7 +143,7 @@ def overheated(job: Job, onset: float, strength: float) -> Culprit:
 def device_fault(job: Job, onset: float, strength: float) -> Culprit:
     node, gpu = some_gpu(job)
     after = job.between(onset)
-    if strength < 0.3 and job.hardware.vendor == "nvidia":
+    if strength < 0.3 and vendor_named(job.hardware.vendor).logs_xids:
         job.flags["ecc_uncorrected"][after, node, gpu] = 2
     else:
         job.flags["healthy"][after & (job.seconds % 120 < 120 * strength + 10), node, gpu] = 0

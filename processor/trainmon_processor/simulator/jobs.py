@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from trainmon_agent.wire.vendors import vendor_named
+
 Array = NDArray[Any]
 GIB = 2**30
 
@@ -49,7 +51,7 @@ class Job:
         self.shape = shape = ticks, nodes, gpus
         self.seconds = np.arange(ticks) * interval
         # A rank that waits in a collective reads 100 % busy, unless the framework sleeps instead.
-        self.spins = hardware.vendor == "nvidia" and rng.random() < 0.75
+        self.spins = vendor_named(hardware.vendor).uses_cuda and rng.random() < 0.75
         self.sm_pct, self.tensor_pct = rng.uniform(50, 88), rng.uniform(25, 55)
         self.noise = rng.uniform(0.005, 0.05)
         self.has_uneven_stages = nodes * gpus >= 8 and rng.random() < 0.25

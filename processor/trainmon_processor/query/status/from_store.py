@@ -80,8 +80,8 @@ def ask_store(
     ahead = sorted(heard.keys() - punctual.keys())
     newest = max(punctual.values(), default=0)
     freshness = max(0.0, (now - (newest // window + 1) * window) / SECOND) if newest else None
-    nodes, signs = current_nodes(store, {})
-    fleet = judge_nodes(store, {}, nodes, signs, ["faulty"])
+    nodes, troubles = current_nodes(store, {})
+    fleet = judge_nodes(store, {}, nodes, troubles, ["faulty"])
     # Stored states may lag or be missing, so a host also counts if only its rollups show it.
     silent = {key for key, node in nodes.items() if node.is_silent}
     silent |= _silent(punctual, nodes, config) | (set(assigned) - heard.keys())
