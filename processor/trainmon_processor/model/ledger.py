@@ -53,12 +53,13 @@ class Ledger:
 
         points = []
         if gone := self._written.keys() - pods.keys():
-            known = {pod: entry.records for pod, (entry, _) in self._written.items()}
+            known = {pod: own.records for pod, (own, _) in self._written.items() if own.records}
             points = self.withdraw(withdrawn_pods(known, pods), now)
             for pod in gone:
                 del self._written[pod]
         for pod, records in pods.items():
-            entry = Entry(records, self._window)
+            # A job can fail within the second in which it starts, but then it has a state.
+            entry = Entry(tuple(r for r in records if r.end != r.start or r.state), self._window)
             written, written_as_of = self._written.get(pod, (None, 0))
             if written is None and records[0].start >= as_of:
                 continue

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from trainmon_agent.times import SECOND
+from trainmon_agent.times import LAST_INSTANT, SECOND
 from trainmon_processor.model.assignments import HostKey, PodKey, Span, TaskKey
 from trainmon_processor.model.catalogue import LAST_READING
 from trainmon_processor.model.pipeline_metrics import WORKER
 from trainmon_processor.query.tiers import WINDOWS, ceiling
-from trainmon_processor.stores.base import Columns, StoreReader, in_batches
+from trainmon_processor.stores.base import Columns, StoreError, StoreReader, in_batches
 from trainmon_processor.stores.selection import Query
 
 _LAST: Columns = {"last": ("max", LAST_READING)}
@@ -41,6 +41,15 @@ def extents_of(store: StoreReader, hosts: Iterable[HostKey], span: Span) -> dict
     for tags in [{"host": some} for some in in_batches(own.host for own in wanted)] or [{}]:
         found |= host_extents(store, tags, span)
     return {host: own for host, own in found.items() if host in wanted or not wanted}
+
+
+def heard_after(store: StoreReader, times: Mapping[HostKey, int], window: int) -> list[HostKey]:
+    """Those hosts that have stored readings later than their times, if the store can tell now."""
+    try:
+        extents = extents_of(store, times, (max(0, min(times.values()) - window), LAST_INSTANT))
+    except StoreError:
+        return []
+    return [host for host, own in extents.items() if own.last > times[host] + SECOND]
 
 
 def last_pod_readings(

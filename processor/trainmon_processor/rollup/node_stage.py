@@ -130,6 +130,11 @@ class NodeStage:
             self._flush(host, assignments, output)
         return output
 
+    def newest_of_quiet(self, since: float) -> dict[HostKey, int]:
+        """The time of the newest sample of each host that has not been heard since then."""
+        quiet = (host for host in self._hosts.values() if host.last_heard < since)
+        return {host.key: host.newest for host in quiet if host.newest}
+
     def take_heard(self, now: float = 0) -> list[Heard]:
         """The hosts that have reported, or whose cards have changed, since the last call."""
         heard = []

@@ -37,9 +37,8 @@ class DeadLetters:
         if self._minutes.is_due(time.monotonic()):
             self._problems.summarise()
             self._is_failing = False
-        for one in refused:
-            self._post(*one)
-        refused.clear()
+        while refused:
+            self._post(*refused.pop(0))
 
     def close(self) -> None:
         self._problems.summarise()

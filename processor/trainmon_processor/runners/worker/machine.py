@@ -170,18 +170,22 @@ class Worker:
             yield ask.SendParts(pending.parts, calls)
             pending.parts = []
         self.stale.unconfirmed |= pending.unwritten  # even a write that seems to fail may land
-        if self._holds_devices_back():
-            tasks, others = pending.rollups.split({"task"})
-            if tasks:
-                yield ask.Write(tasks)
-            pending.rollups = others
-            return
+        if self.state is State.RUNNING and len(pending.rollups) in HOLD_POINTS:
+            pending.held_since = min(pending.held_since, self._clock.steady)
+            if self._clock.steady - pending.held_since < HOLD_SECONDS:
+                tasks, others = pending.rollups.split({"task"})
+                if tasks:
+                    yield ask.Write(tasks)
+                pending.rollups = others
+                return
         yield from self._write()
         if self.state is State.STOPPING or self._commits.is_due(self._clock.steady):
             yield from self._commit()
-        is_due = self.state is State.RUNNING and self.fleet.refreshes.is_due(self._clock.steady)
-        if is_due and (news := (yield ask.Read(read_news))):
-            self.fleet.refresh(*news)
+        if self.state is State.RUNNING and self.fleet.refreshes.is_due(self._clock.steady):
+            for own in self._samples:
+                yield from own.forget_gone()
+            if news := (yield ask.Read(read_news)):
+                self.fleet.refresh(*news)
 
     def stop(self) -> Steps:
         """A last checkpoint."""
@@ -246,13 +250,6 @@ class Worker:
         changes = engine.take_changes(self.fleet.open_findings, assignments, self._clock.wall)
         sender, notify = workers_of(self._config.kafka.group), self._config.notify
         pending.rollups += [outgoing_point(f, sender, notify.has_receivers) for _, f in changes]
-
-    def _holds_devices_back(self) -> bool:
-        pending = self._pending
-        if self.state is not State.RUNNING or len(pending.rollups) not in HOLD_POINTS:
-            return False
-        pending.held_since = min(pending.held_since, self._clock.steady)
-        return self._clock.steady - pending.held_since < HOLD_SECONDS
 
     def _write(self) -> Steps:
         pending, stale = self._pending, self.stale

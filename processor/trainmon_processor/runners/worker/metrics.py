@@ -15,8 +15,6 @@ from trainmon_processor.model.catalogue import AGENT_METRICS
 from trainmon_processor.model.pipeline_metrics import FEED_AGE, WORKER_COUNTS, WORKER_GAUGES
 from trainmon_processor.runners.worker.self_report import SelfReport
 
-_AGE = "Time since the worker last brought these figures up to date"
-
 
 class WorkerMetrics(Collector):
     """A Prometheus collector for the worker's report of itself."""
@@ -27,7 +25,8 @@ class WorkerMetrics(Collector):
     def collect(self) -> Iterator[Metric]:
         report, now = self._report, time.time_ns()
         figures, agents = report.figures_at(now), report.agents
-        yield _gauge("worker_report_age_seconds", _AGE, (), {(): (now - report.updated) / SECOND})
+        title = "Time since the worker last brought these figures up to date"
+        yield _gauge("worker_report_age_seconds", title, (), {(): (now - report.updated) / SECOND})
         for metric in WORKER_GAUGES:
             if metric.name in figures:
                 yield _gauge(f"worker_{metric.name}", metric.title, (), {(): figures[metric.name]})

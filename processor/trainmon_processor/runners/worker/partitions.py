@@ -14,6 +14,7 @@ from kafka.structs import OffsetAndMetadata
 from trainmon_processor.config import Config
 from trainmon_processor.model.assignments import Assignments, HostKey
 from trainmon_processor.model.checkpoints import PartsCheckpoint, SamplesCheckpoint, checkpoint_of
+from trainmon_processor.query.extents import heard_after
 from trainmon_processor.rollup.node_output import NodeOutput
 from trainmon_processor.rollup.node_stage import FORGET_AFTER, NodeStage
 from trainmon_processor.rollup.parts import Part
@@ -22,7 +23,7 @@ from trainmon_processor.rollup.samples import Samples
 from trainmon_processor.rollup.task_stage import PartsBudget, TaskStage, TaskWindow, WindowKey
 from trainmon_processor.runners.worker.bundles import decode_bundle
 from trainmon_processor.runners.worker.intake import Counts, Intake, Refusal, place_of
-from trainmon_processor.runners.worker.requests import ReadParts
+from trainmon_processor.runners.worker.requests import Read, ReadParts
 from trainmon_processor.runners.worker.ticks import gather_ticks
 
 log = logging.getLogger(__name__)
@@ -95,7 +96,13 @@ class SamplesPartition(_Partition):
             return
         self._finish_rebuilding()
         out.nodes.extend(self.stage.expire(assignments, self.now))
-        for host in [h for h, at in self.last_heard.items() if self.now - at > FORGET_AFTER]:
+
+    def forget_gone(self) -> Generator[Read, list[HostKey], None]:
+        """A quiet host of which the store has newer samples is not silent, but another's now."""
+        gone = {host for host, at in self.last_heard.items() if self.now - at > FORGET_AFTER}
+        if quiet := self.stage.newest_of_quiet(self.now - self.config.silent_after):
+            gone.update((yield Read(lambda store: heard_after(store, quiet, self._window))))
+        for host in gone & self.last_heard.keys():
             del self.last_heard[host]
             self._intake.forget(host)
 

@@ -7,7 +7,6 @@ from kafka import TopicPartition
 
 from tests.helpers import SECOND, by_identity
 from trainmon_processor.model.assignments import Assignments
-from trainmon_processor.query.known_nodes import read_news
 from trainmon_processor.runners.healing.healer import Healer
 from trainmon_processor.runners.progress import unseen
 from trainmon_processor.runners.worker import requests as ask
@@ -23,6 +22,11 @@ PARTITIONS = 2
 
 class CommitRefused(Exception):
     pass
+
+
+class DownStore:
+    def __getattr__(self, _method):
+        raise StoreUnavailable("down")
 
 
 class World:
@@ -134,12 +138,8 @@ class Process:
     def _answer(self, request):
         world = self.world
         match request:
-            case ask.Read(query) if query is read_news and world.store_is_down:
-                return None
-            case ask.Read() | ask.Write() if world.store_is_down:
-                raise StoreUnavailable("down")
             case ask.Read(query):
-                return query(world.store)
+                return query(DownStore() if world.store_is_down else world.store)
             case ask.ReadParts(partition, _, before):
                 records = world.logs[partition][:before]
                 return [part for record in records for part in decode_bundle(record.value).parts]
@@ -147,7 +147,7 @@ class Process:
                 for partition, record in encode_bundles(parts, calls, PARTITIONS):
                     world.append(world.config.kafka.parts_topic, partition, record)
             case ask.Write(points):
-                world.store.write(points)
+                (DownStore() if world.store_is_down else world.store).write(points)
                 return self.clock()
             case ask.Commit(offsets):
                 if self._generation != world.generation:

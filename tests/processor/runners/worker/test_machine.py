@@ -119,6 +119,35 @@ def test_a_corrected_assignment_is_healed_even_across_a_restart(world, corrected
     assert states(world) == {"healed"} and world.rollups() == replay(world.sent, corrected)
 
 
+@pytest.mark.parametrize(("state", "pods"), [("", {"n1"}), ("failed", {"n1", "n2"})])
+def test_a_withdrawn_pod_leaves_the_views_but_one_that_failed_at_once_stays(world, state, pods):
+    process = world.start_worker()
+    send(world, 60)
+    settle(world, process)
+    world.assignments = Assignments([PODS[0], replace(PODS[1], end=at(0), state=state)])
+    heal(world, process)
+    (run,) = find_runs(world.store, {})
+    assert {record.pod for record in run.records()} == pods
+    world.assignments = Assignments(PODS[:1])
+    heal(world, process)
+    assert world.rollups() == replay(world.sent, PODS[:1])
+
+
+def test_a_host_that_has_moved_to_another_worker_is_not_counted_as_silent(world):
+    def quiet():
+        return [sorted(host.host for host in p.worker.fleet.quiet_seconds()) for p in processes]
+
+    processes, topic = [world.start_worker() for _ in range(2)], world.config.kafka.samples_topic
+    for second in range(0, 150, 2):
+        world.now = at(second)
+        for host in ("dies", "moves") if second < 40 else ("moves",):
+            line = f"raw_gpu,host={host},vendor=nvidia,index=0 util_pct=90 {world.now}\n"
+            world.append(topic, int(second >= 40), line.encode())
+        for process in processes:
+            process.step()
+    assert quiet() == [["dies"], ["moves"]]
+
+
 def test_a_restart_does_not_write_an_ended_pod_s_assignment_again(world):
     def stored():
         return world.store.points(Query("assignment", {"task": ["old"]}))
