@@ -24,7 +24,7 @@ LETTERS_PER_RECORD = 10
 
 
 class DeadLetters:
-    """After a failure it only counts letters until the next minute, so that no partition waits."""
+    """After a failure it only counts letters until the next minute, as an attempt can block."""
 
     def __init__(self, config: KafkaConfig) -> None:
         self._topic = str(config.dead_letter_topic)

@@ -53,6 +53,7 @@ class Driver(ExitStack):
             self.enter_context(closing(MetricsServer(config.listen, WorkerMetrics(self._report))))
 
     def run(self, file: Feed, stop: threading.Event) -> None:
+        collect_rarely()
         config, kafka = self._config, self._config.kafka
         if not (topic := when_kafka_answers(kafka, stop, lambda: _open_topics(config))):
             return
@@ -67,7 +68,6 @@ class Driver(ExitStack):
             self._work(stop)
 
     def _work(self, stop: threading.Event) -> None:
-        collect_rarely()
         timers = (Every(seconds, time.monotonic()) for seconds in (1, 1, 5, 60, REPORT_SECONDS))
         self._ticks, updates, self._topic_checks, self._host_checks, self._reports = timers
         failing = False

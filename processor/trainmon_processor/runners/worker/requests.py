@@ -17,9 +17,7 @@ class Read(NamedTuple):
 
 
 class ReadParts(NamedTuple):
-    """Answered with the partition's parts, from that window's time up to that offset."""
-
-    partition: TopicPartition
+    partition: TopicPartition  # The answer is its parts from a window's time up to an offset.
     since: int
     before: int
 
