@@ -111,7 +111,8 @@ def ask_store(
         [
             stale
             for stale in read_ranges(store)
-            if (stale.marked >= since if stale.state == "lost" else stale.cause != "gap")
+            if stale.state != "lost" or stale.marked >= since
+            if stale.cause != "gap" or stale.makes_figures_wrong  # Every new host has a gap.
         ],
     )
 

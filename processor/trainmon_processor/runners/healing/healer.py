@@ -38,16 +38,19 @@ class Healer:
         self._config, self._store, self._topic, self._progress = config, store, topic, progress
         self._window, self.counts = config.window.nanoseconds, Counter[str]()
         self.written: set[tuple[HostKey, Span]] = set()  # Each is added before it is written.
+        self._gaps_checked: set[StaleRange] = set()
 
     def heal(self, assignments: Assignments, now: int) -> None:
         """Run one round. If it fails or is interrupted, its ranges wait for the next round."""
         settled = floor(now - self._config.settles_after, self._window)
         late_writes = read_ranges(self._store, now - DAY, measurement=LATE_WRITE)
-        ready = [
-            stale
-            for stale in read_ranges(self._store)
-            if stale.state == "waiting" and stale.end <= self._limit(stale, assignments, settled)
-        ]
+        waiting = [own for own in read_ranges(self._store) if own.state == "waiting"]
+        ready = [own for own in waiting if own.end <= self._limit(own, assignments, settled)]
+        gaps = {own for own in waiting if own.cause == "gap" and not own.is_certain} - set(ready)
+        # Users must not wait for the healing to learn that a host's move has spoilt figures.
+        for gap in filter(self._moved, gaps - self._gaps_checked):
+            self._store.write([replace(gap, is_certain=True).point()])
+        self._gaps_checked = gaps
         ranges = ready + list(self._overwritten(late_writes) if late_writes else ())
         stamps = count(now)  # A range with another's stamp would overwrite it.
         for start, end in merge_spans((own.start - MARGIN, own.end + MARGIN) for own in ranges):
@@ -82,9 +85,8 @@ class Healer:
         """Recompute overlapping ranges at once. Returns the parts that cannot be healed."""
         stored: dict[HostKey, Span] = {}
         for stale in group:
-            if stale.cause == "gap":  # another partition had the host if it has rollups in the gap
-                gap = stale.start, stale.end - (AFTERMATH_WINDOWS + 1) * self._window
-                moved = self._stored_spans(stale.hosts, gap)
+            if stale.cause == "gap":
+                moved = self._moved(stale)
                 self.counts["moved_hosts"] += len(moved) * (stale.state == "waiting")
                 stored |= self._stored_spans(moved, span) if moved else {}
             elif stale.cause == "late_sample":  # its windows may have no rollups at all
@@ -111,6 +113,11 @@ class Healer:
             return []
         log.error("the rollups %s cannot be healed: %s", describe_range(wrong), wrong.reason)
         return [piece for own in _by_task(wrong, group) for piece in own.in_pieces()]
+
+    def _moved(self, gap: StaleRange) -> Collection[HostKey]:
+        """Another partition had those hosts that have rollups in their gap."""
+        end = gap.end - (AFTERMATH_WINDOWS + 1) * self._window
+        return self._stored_spans(gap.hosts, (gap.start, end))
 
     def _recompute(
         self, job: Recomputation, stale: Set[HostKey], group: Group, assignments: Assignments

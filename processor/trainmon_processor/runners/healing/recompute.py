@@ -141,7 +141,8 @@ class Recomputation(ExitStack):
             tasks |= {TaskKey.from_tags(own.tags) for own in points if "task" in own.tags}
             count += len(points)
             for first in range(0, len(points), _POINTS_PER_WRITE):
-                self._rollups.write(msgspec.json.encode(points[first:][:_POINTS_PER_WRITE]) + b"\n")
+                some = points[first : first + _POINTS_PER_WRITE]
+                self._rollups.write(msgspec.json.encode(some) + b"\n")
         return new, tasks, count
 
     def _write(self, points: Sequence[Point]) -> None:

@@ -20,23 +20,23 @@ from trainmon_processor.runners.worker.intake import Refusal
 log = logging.getLogger(__name__)
 
 LETTER_BYTES = 64 * 2**10  # the whole record stays in its own topic
-LETTERS_PER_RECORD = 10
+LETTERS_PER_RECORD, RETRY_SECONDS = 10, 10
 
 
 class DeadLetters:
-    """After a failure it only counts letters until the next minute, as an attempt can block."""
+    """Sending blocks while the topic is missing, so letters are then only counted for a while."""
 
     def __init__(self, config: KafkaConfig) -> None:
         self._topic = str(config.dead_letter_topic)
         self._producer = cache(partial(new_producer, config, "trainmon", max_block_ms=2000))
         self._problems, self._minutes = Problems(), Every(60)
-        self._is_failing, self.lost = False, 0
+        self._has_warned, self._retry_at, self.lost = False, 0.0, 0
 
     def post_all(self, refused: list[tuple[str, bytes | None, list[Refusal]]]) -> None:
         """Empties the list."""
         if self._minutes.is_due(time.monotonic()):
             self._problems.summarise()
-            self._is_failing = False
+            self._has_warned = False
         while refused:
             self._post(*refused.pop(0))
 
@@ -54,7 +54,7 @@ class DeadLetters:
             if source != "store":  # which has named them itself
                 self._problems.add(source, portable(reason))
         for reason, texts in islice(by_reason.items(), LETTERS_PER_RECORD):
-            if self._is_failing:
+            if time.monotonic() < self._retry_at:
                 self.lost += 1
                 continue
             headers = [("reason", reason.encode()), ("source", source.encode())]
@@ -62,9 +62,10 @@ class DeadLetters:
             try:
                 self._producer().send(self._topic, *letter).add_errback(self._lose)
             except (KafkaError, TrainmonError) as error:
+                self._retry_at = time.monotonic() + RETRY_SECONDS
                 self._lose(error)
 
     def _lose(self, error: Exception) -> None:
-        if not self._is_failing:
+        if not self._has_warned:
             log.warning("cannot send to %s (%s); refused input is only counted", self._topic, error)
-        self._is_failing, self.lost = True, self.lost + 1
+        self._has_warned, self.lost = True, self.lost + 1

@@ -148,6 +148,24 @@ def test_a_host_that_has_moved_to_another_worker_is_not_counted_as_silent(world)
     assert quiet() == [["dies"], ["moves"]]
 
 
+def test_a_host_that_changes_partition_is_marked_at_once_and_a_new_one_is_not(world):
+    def marked():
+        world.healer.heal(world.assignments, world.now)
+        ranges = (own for own in read_ranges(world.store) if own.makes_figures_wrong)
+        return {host.host for own in ranges for host in own.hosts}
+
+    process, topic = world.start_worker(), world.config.kafka.samples_topic
+    for second in range(0, 70, 2):
+        world.now = at(second)
+        line = f"raw_gpu,host=n1,vendor=nvidia,index=0 util_pct=90 {world.now}\n"
+        world.append(topic, int(second >= 60), line.encode())
+        process.step()
+        assert second >= 60 or not marked()
+    assert marked() == {"n1"}
+    heal(world, process)
+    assert not marked()
+
+
 def test_a_restart_does_not_write_an_ended_pod_s_assignment_again(world):
     def stored():
         return world.store.points(Query("assignment", {"task": ["old"]}))
