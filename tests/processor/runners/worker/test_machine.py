@@ -15,6 +15,7 @@ from trainmon_processor.query.entries import read_entries
 from trainmon_processor.query.findings import read_findings
 from trainmon_processor.query.runs import find_runs
 from trainmon_processor.query.stale import read_ranges
+from trainmon_processor.query.status.from_store import ask_store
 from trainmon_processor.query.summary import summarise
 from trainmon_processor.runners.worker.machine import HOLD_SECONDS, State
 from trainmon_processor.runners.worker.staleness import Staleness
@@ -151,7 +152,7 @@ def test_a_host_that_has_moved_to_another_worker_is_not_counted_as_silent(world)
 def test_a_host_that_changes_partition_is_marked_at_once_and_a_new_one_is_not(world):
     def marked():
         world.healer.heal(world.assignments, world.now)
-        ranges = (own for own in read_ranges(world.store) if own.makes_figures_wrong)
+        ranges = ask_store(world.store, world.config, 0, ()).stale_ranges
         return {host.host for own in ranges for host in own.hosts}
 
     process, topic = world.start_worker(), world.config.kafka.samples_topic
